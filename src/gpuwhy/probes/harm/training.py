@@ -1,7 +1,8 @@
-"""Checks the loss and the gradients of each step before the optimizer can act on them, and judges what follows."""
+"""Checks the loss and the gradients of each step against the weights that made them, and judges what follows."""
 
 from __future__ import annotations
 
+import contextlib
 import math
 import weakref
 from collections.abc import Callable
@@ -14,6 +15,7 @@ from .. import internals, journal, sites, tensors
 from ..deep.births import Origin, Trail
 from ..failsafe import StopProgram
 from ..sites import Site
+from . import rewind
 from .gradients import Layout, gradients_of
 from .reading import Reading, nonfinite_among, readable
 from .steps import StepCounter
@@ -24,6 +26,7 @@ if TYPE_CHECKING:
 
 MAX_WAITING_LOSSES = 1024
 SORT_AGAIN_EVERY = 256
+EARLY_WAITS_AFTER_A_SUSPICION = 100  # Rewinding is slow, and some programs keep an infinity in every step.
 # Loss scaling skips a few steps in a row by design. More than that deserves a look.
 SKIPS_BEFORE_A_LOOK = 12
 SKIPS_TO_BE_STALLED = 50
@@ -46,6 +49,7 @@ class _Launched(NamedTuple):
     losses: list[tuple[torch.Tensor, Site | None]]
     ends_with_scale: bool
     scaler_decides: bool
+    rewind: rewind.Rewind | None
 
 
 class Training:
@@ -67,6 +71,7 @@ class Training:
         self._last_skip: _Suspect | None = None
         self._manual_leaves: list[torch.Tensor] = []
         self._is_new_optimizer = False
+        self._rewind_from = 0
         self._launched: _Launched | None = None
         self._layouts: weakref.WeakKeyDictionary[Any, Layout] = weakref.WeakKeyDictionary()
 
@@ -100,14 +105,23 @@ class Training:
         if not watch.process.optimizers:
             self._step_without_optimizer()
 
+    def can_settle_late(self) -> bool:
+        return self._launched is not None and self._launched.rewind is not None
+
     def before_update(self, optimizer: Any) -> None:
-        """Launches the reading. `settle` must follow before any weight changes."""
+        """Launches the reading. Unless it `can_settle_late`, `settle` must follow before any weight changes."""
         watch = self._watch
         if self._counter.is_repeat(id(optimizer)):
             watch.advance_step()
         self._is_new_optimizer = self.weights.meet(optimizer)
         if self._waiting or self._suspect is None:
-            self._launch(self._layout_of(optimizer), scaler_decides=getattr(optimizer, "found_inf", None) is not None)
+            saved = rewind.prepare(optimizer) if self._is_calm() else None
+            self._launch(self._layout_of(optimizer), getattr(optimizer, "found_inf", None) is not None, saved)
+
+    def _is_calm(self) -> bool:
+        watch = self._watch
+        is_doubtful = self._suspect is not None or self._is_new_optimizer or self.updates < self._rewind_from
+        return not (is_doubtful or watch.process.lost or watch.tape.tracked or watch.in_compiled)
 
     def _layout_of(self, optimizer: Any) -> Layout:
         """It covers all optimizers, since a replay must come before the first of them moves its weights."""
@@ -201,7 +215,7 @@ class Training:
         self._launch(Layout(parameters), scaler_decides)
         self.settle(may_stop)
 
-    def _launch(self, layout: Layout, scaler_decides: bool) -> None:
+    def _launch(self, layout: Layout, scaler_decides: bool, saved: rewind.Rewind | None = None) -> None:
         """One fused reading for all that a step must keep finite."""
         watch = self._watch
         watch.survivors.settle()
@@ -211,9 +225,10 @@ class Training:
         scales = [] if scale is None or internals.has_unscaled(self._scaler) else [scale]
         others = watch.survivors.candidates(watch.tape) + watch.survivors.buffers(watch.tape)
         uniform = len(gradients.measured) * gradients.uniform
-        reading = Reading(gradients.measured + others, [loss for loss, _ in losses] + scales, uniform=uniform)
+        scalars = [loss for loss, _ in losses] + scales
+        reading = Reading(gradients.measured + others, scalars, late=saved is not None, uniform=uniform)
         self._launched = _Launched(
-            reading, layout, gradients.owners, len(gradients.measured), losses, bool(scales), scaler_decides
+            reading, layout, gradients.owners, len(gradients.measured), losses, bool(scales), scaler_decides, saved
         )
 
     def settle(self, may_stop: bool = True) -> None:
@@ -225,20 +240,26 @@ class Training:
         scale = (values.pop() or 1.0) if launched.ends_with_scale else 1.0
         norms, loss_values = values[: launched.gradients], values[len(values) - len(launched.losses) :]
         self._gradient_norm = math.hypot(*norms)
-        is_fine = math.isfinite(sum(values)) and not watch.survivors.has_suspect_results()
-        if not is_fine:
+        if math.isfinite(sum(values)) and not watch.survivors.has_suspect_results():
+            self._note_history(launched, loss_values, norms, scale)
+        else:
+            self._rewind_from = self.updates + EARLY_WAITS_AFTER_A_SUSPICION
             gradients = gradients_of(launched.layout.parameters)
             bad_losses = [pair for pair, value in zip(launched.losses, loss_values) if not math.isfinite(value)]
             bad_gradients = [gradients[position] for position in nonfinite_among(gradients)]
-            self._investigate(bad_losses, bad_gradients, launched.scaler_decides, may_stop)
-        if launched.losses and (self._suspect is None or self._suspect.trail is not None):
-            norms = norms if scale == 1 else [norm / scale for norm in norms]
-            watch.process.history.add(watch.round.step, sum(loss_values), launched.owners, norms)
-        if not is_fine:
-            # For what a step skipped by its scaler leaves behind, a replay would tell nothing new.
-            watch.round.skipped |= launched.scaler_decides and self._suspect is not None and self._suspect.bad_gradients
-            watch.survivors.examine(watch.tape)
+            with contextlib.nullcontext() if launched.rewind is None else launched.rewind.applied():
+                self._investigate(bad_losses, bad_gradients, launched.scaler_decides, may_stop)
+                self._note_history(launched, loss_values, norms, scale)
+                # For what a step skipped by its scaler leaves behind, a replay would tell nothing new.
+                suspect = self._suspect
+                watch.round.skipped |= launched.scaler_decides and suspect is not None and suspect.bad_gradients
+                watch.survivors.examine(watch.tape)
         watch.survivors.forget_results()
+
+    def _note_history(self, launched: _Launched, losses: list[float], norms: list[float], scale: float) -> None:
+        if losses and (self._suspect is None or self._suspect.trail is not None):
+            norms = norms if scale == 1 else [norm / scale for norm in norms]
+            self._watch.process.history.add(self._watch.round.step, sum(losses), launched.owners, norms)
 
     def _investigate(
         self,

@@ -176,6 +176,9 @@ class _Update:
         self.enter()
         try:
             output = self.step(self.optimizer, *args, **kwargs)
+        except Exception:
+            self.settle()
+            raise
         finally:
             self.leave()
             if self.undo is not None:
@@ -195,9 +198,11 @@ class _Update:
         return loss
 
     def check(self) -> None:
-        """The wait comes as late as it can, so that the GPU still has the backward pass to work on meanwhile."""
+        """The wait comes as late as it can, so that the GPU still has work meanwhile."""
         watch = self.watch
         watch.safely(watch.training.before_update, self.optimizer)
+        if watch.training.can_settle_late():
+            return
         if self.undo is None and not watch.in_compiled:
             self.undo = internals.after_setup(self.optimizer, self.settle)
         if self.undo is None:

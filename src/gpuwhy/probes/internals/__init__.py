@@ -28,6 +28,7 @@ BatchNorm = torch.nn.modules.batchnorm._NormBase
 is_compiling: Callable[[], bool] = getattr(torch.compiler, "is_dynamo_compiling", None) or torch._utils.is_compiling
 DYNAMO_MODULE = "torch._dynamo.eval_frame"
 CAN_WRAP_KERNELS = hasattr(torch.library, "get_kernel")
+CAN_SET_VERSIONS = hasattr(C._autograd, "_unsafe_set_version_counter")
 
 
 class Mode(_python_dispatch.TorchDispatchMode):
@@ -171,6 +172,23 @@ def version_of(tensor: torch.Tensor) -> int | None:
     return None if tensor.is_inference() else int(tensor._version)
 
 
+def versions_of(tensors: list[torch.Tensor]) -> list[int]:
+    return [tensor._version for tensor in tensors]
+
+
+def set_versions(tensors: list[torch.Tensor], versions: list[int]) -> None:
+    try:
+        C._autograd._unsafe_set_version_counter(tensors, versions)
+    except TypeError:  # Older versions of torch take one at a time.
+        for tensor, version in zip(tensors, versions):
+            C._autograd._unsafe_set_version_counter(tensor, version)
+
+
+def copies_of(tensors: list[torch.Tensor]) -> list[torch.Tensor]:
+    """In a few fused kernels."""
+    return list(torch._foreach_mul(tensors, 1))
+
+
 def base_of(view: torch.Tensor) -> torch.Tensor | None:
     return view._base
 
@@ -241,14 +259,20 @@ def raw_stream(device: int) -> int | None:
     return C._cuda_getCurrentRawStream(device) if device == C._cuda_getDevice() else None
 
 
+def has_setup(optimizer: Any) -> bool:
+    """torch's own optimizers, but for L-BFGS, gather their tensors and then change them once."""
+    is_torchs = type(optimizer).__module__.startswith("torch.optim.")
+    return is_torchs and hasattr(optimizer, "_init_group") and "_init_group" not in vars(optimizer)
+
+
 def after_setup(optimizer: Any, callback: Callable[[], None]) -> Callable[[], None] | None:
     """Call back within the next step, once the optimizer has gathered its tensors and before it changes any.
 
     Returns how to undo that, or None for an optimizer that has no such moment.
     """
-    setup = getattr(optimizer, "_init_group", None)
-    if setup is None or not type(optimizer).__module__.startswith("torch.optim.") or "_init_group" in vars(optimizer):
+    if not has_setup(optimizer):
         return None
+    setup = optimizer._init_group
 
     def setup_then_call_back(*args: Any, **kwargs: Any) -> Any:
         result = setup(*args, **kwargs)
@@ -261,6 +285,11 @@ def after_setup(optimizer: Any, callback: Callable[[], None]) -> Callable[[], No
 
 def allocated_bytes(device: int) -> int:
     return int(C._cuda_memoryStats(device)["allocated_bytes"]["all"]["current"])
+
+
+def bytes_below_peak(device: int) -> int:
+    allocated = C._cuda_memoryStats(device)["allocated_bytes"]["all"]
+    return int(allocated["peak"] - allocated["current"])
 
 
 def replace_backward(wrap: Callable[[Callable[..., Any]], Callable[..., Any]]) -> None:

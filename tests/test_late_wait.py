@@ -1,0 +1,63 @@
+"""Where the GPU is behind, a step is judged after its update, on the weights from before it."""
+
+import pytest
+
+# On a CPU the two conditions never hold, so they are granted. Each rewind shows in the output.
+LATE = """
+    from gpuwhy.probes.harm import rewind
+    if device == "cpu":
+        rewind._is_behind = rewind._has_room = lambda weights: True
+    rewinds, applied = [], rewind.Rewind.applied
+    rewind.Rewind.applied = lambda self: rewinds.append(1) or applied(self)
+    import atexit, sys
+    atexit.register(lambda: print("rewinds:", len(rewinds), file=sys.stderr))
+    def busy(loss):
+        if device == "cuda":
+            torch.empty(1 << 26, device=device)
+            loss.register_hook(lambda _: torch.cuda._sleep(500_000_000))
+        return loss
+    """
+FAULT = """
+    class Net(nn.Sequential):
+        def forward(self, x, gain):
+            hidden = self[0](x)
+            return self[1]({fault}).mean()  # <-
+    model = Net(nn.Linear(4, 4), nn.Linear(4, 1)).to(device)
+    optimizer = torch.optim.{optimizer}
+    batches = randn(8, 8, 4)
+    train(model, lambda step: busy(model(batches[step], int(step != 5))), optimizer=optimizer)
+    """
+FAULTS = {"forward": "(hidden.abs() + 9 * (gain - 1)).sqrt()", "backward": "(hidden.square() * gain).sqrt()"}
+
+
+@pytest.mark.parametrize("phase", FAULTS)
+@pytest.mark.parametrize(
+    "optimizer",
+    ["AdamW(model.parameters())", "AdamW(model.parameters(), fused=True)", "SGD(model.parameters(), 0.1, 0.9)"],
+)
+def test_a_fault_is_replayed_with_the_weights_that_it_saw(runner, phase, optimizer):
+    result = runner.forked(LATE + FAULT.format(fault=FAULTS[phase], optimizer=optimizer), deep_steps=1)
+    result.only(op="aten.sqrt", phase=phase, cause="domain", step=5, severity="error")
+    assert "rewinds: 1" in result.stderr
+
+
+def test_a_healthy_program_is_never_rewound(runner):
+    result = runner.forked(LATE + FAULT.format(fault="hidden", optimizer="AdamW(model.parameters())"), deep_steps=1)
+    result.assert_quiet()
+    assert "rewinds: 0" in result.stderr
+
+
+def test_a_program_that_goes_on_keeps_its_update(runner):
+    source = """
+        model = nn.Sequential(nn.Linear(4, 4), nn.Dropout(0.3), nn.Linear(4, 1)).to(device)
+        transposed, batches = model[0].weight.detach().T, randn(9, 8, 4)
+        def loss_of(step):
+            output = model(batches[step] @ transposed.clone())
+            return busy(output.mean() + output.detach()[: 0 if step in (4, 6) else 8].mean())  # <-
+        train(model, loss_of, 9, torch.optim.Adam(model.parameters(), 0.1))
+        print([(p.tolist(), p._version) for p in model.parameters()])
+        """.replace("\n    ", "\n")
+    result = runner.forked(LATE + source, deep_steps=1)
+    result.only(op="aten.mean", step=4)
+    assert "rewinds: 1" in result.stderr
+    assert result.stdout == runner.forked(LATE + source, watched=False).stdout
