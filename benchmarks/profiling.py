@@ -1,10 +1,16 @@
-"""How true `gpuwhy profile` is, and what it costs beside torch.profiler. It needs a GPU, and torchvision for `cost`.
+"""How true `gpuwhy profile` is, and what it costs beside torch.profiler. It needs a GPU and torchvision.
 
-python benchmarks/profiling.py accuracy
+python benchmarks/profiling.py accuracy [--keep FOLDER] ["PROGRAM ARGUMENTS" ...]
 python benchmarks/profiling.py cost
+
+A program must print "N ms/step", and be fast with --fixed. The default is each way of examples/slow_steps.py.
+All processes import torch at once, and then have the card in turn.
 """
 
+import argparse
+import contextlib
 import json
+import re
 import statistics
 import subprocess
 import sys
@@ -12,71 +18,144 @@ import tempfile
 import time
 from pathlib import Path
 
-EXAMPLE = Path(__file__).parent.parent / "examples" / "slow_steps.py"
-WAYS = [
-    "input-bound",
-    "host-compute",
-    "host-sync",
-    "launch-bound",
-    "transfer-bound",
-    "allocator-churn",
-    "data-parallel",
-]
-KINDS = {way: way for way in WAYS} | {"cudnn-search": "retuning", "recompiles": "retuning"}
-BLOCK = 60
+EXAMPLE = Path(__file__).resolve().parent.parent / "examples" / "slow_steps.py"
+NAMED_AFTER_THEIR_KIND = ["input-bound", "host-compute", "host-sync", "launch-bound", "transfer-bound"]
+NAMED_AFTER_THEIR_KIND += ["allocator-churn", "data-parallel"]
+KINDS = {way: way for way in NAMED_AFTER_THEIR_KIND} | {"cudnn-search": "retuning", "recompiles": "retuning"}
+AWAIT_TURN = """
+import runpy, sys, torch, torchvision
+torch.nn.Conv2d(8, 8, 3).cuda()(torch.ones(1, 8, 8, 8).cuda()).sum().backward()
+input("ready\\n")
+del sys.argv[0]
+runpy.run_path(sys.argv[0], run_name="__main__")
+torch.cuda.synchronize()
+print("done", flush=True)
+"""
+BLOCKS, BLOCK_STEPS, COPIES = 6, 8, 2
+PHASE_STEPS = BLOCKS * BLOCK_STEPS
 
 
-def output_of(*words):
-    return subprocess.run([sys.executable, *map(str, words)], capture_output=True, text=True, check=True).stdout
+def start(words, record=None, options=()):
+    """With a `record`, under gpuwhy."""
+    profiler = [sys.executable, "-m", "gpuwhy", "profile", "-o", record, "--json", f"{record}.json", *options]
+    command = [*(profiler if record else []), sys.executable, *words]
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "stderr": subprocess.DEVNULL if record else None}
+    return subprocess.Popen(list(map(str, command)), text=True, **pipes)
 
 
-def profiled(*words):
-    with tempfile.TemporaryDirectory() as folder:
-        output = output_of("-m", "gpuwhy", "profile", "-o", f"{folder}/record", "--json", f"{folder}/report", *words)
-        return output, json.loads(Path(folder, "report").read_text())
+def run_in_turn(runs):
+    """Each run is a program's words and its record or None. Returns the step times that they print."""
+    processes = [start(["-c", AWAIT_TURN, *words], record) for words, record in runs]
+    for process in processes:
+        process.stdout.readline()
+    steps = []
+    for process in processes:
+        print(file=process.stdin, flush=True)
+        printed = re.match(r"([\d.]+) ms/step", process.stdout.readline())
+        steps.append(float(printed[1]) if printed else float("nan"))
+        process.stdout.readline()
+    for process in processes:
+        process.communicate()
+    return steps
 
 
-def accuracy():
-    print(f"{'way':16} {'found':16} {'step: told':>10} {'plain':>8} {'gain: told':>10} {'twin':>6}")
-    for way in KINDS:
-        plain, fixed = (float(output_of(EXAMPLE, way, *flags).split()[0]) for flags in ([], ["--fixed"]))
-        report = profiled(EXAMPLE, way)[1]
+def report_of(record):
+    return json.loads(Path(f"{record}.json").read_text())
+
+
+def accuracy(programs, folder):
+    names = [words[-1] if len(words) > 1 else Path(words[0]).stem for words in programs]
+    runs = [
+        ([*words, *flags], record)
+        for words, name in zip(programs, names)
+        for flags, suffix in (([], ""), (["--fixed"], "-fixed"))
+        for record in (None, folder / f"{name}{suffix}")
+    ]
+    steps = run_in_turn(runs)
+    print(f"{'program':18} {'found':16} {'step: told':>10} {'plain':>8} {'gain: told':>10} {'twin':>6}  the twin gets")
+    for name, plain, fixed in zip(names, steps[::4], steps[2::4]):
+        report, twin = report_of(folder / name), report_of(folder / f"{name}-fixed")
         first, step = report["findings"][0], report["profile"]["step_ms"]
-        gain = first["evidence"].get("gain", 1)
-        print(f"{way:16} {first['kind']:16} {step:10.2f} {plain:8.2f} {gain:10.2f} {plain / fixed:6.2f}")
+        figures = f"{step:10.2f} {plain:8.2f} {first['evidence'].get('gain', 1):10.2f} {plain / fixed:6.2f}"
+        left = (
+            f"{', '.join(found['kind'] for found in twin['findings'])}: {twin['profile']['step_ms']:.2f}, {fixed:.2f}"
+        )
+        print(f"{name:18} {first['kind']:16} {figures}  {left}")
 
 
-def blocks(with_torch_profiler):
-    """Swin-T at batch 8, which is launch-bound: the median step before, during and after the observing."""
-    import contextlib
-
+def serve_blocks():
+    """Swin-T at batch 8, which is launch-bound. Each line of input asks for a block, or switches torch.profiler."""
     import torch
     import torchvision
 
     model = torchvision.models.swin_t().cuda().eval().requires_grad_(False)
-    images, medians = torch.randn(8, 3, 224, 224, device="cuda"), []
-    for block in range(3):
-        is_observed = with_torch_profiler and block == 1
-        with torch.profiler.profile(with_stack=True) if is_observed else contextlib.nullcontext():
-            times = []
-            for _ in range(BLOCK):
-                start = time.perf_counter()
+    images, profiler = torch.randn(8, 3, 224, 224, device="cuda"), contextlib.ExitStack()
+    for line in sys.stdin:
+        times = [0]
+        if line == "start\n":
+            profiler.enter_context(torch.profiler.profile(with_stack=True))
+        elif line == "stop\n":
+            profiler.close()
+        else:
+            for _ in range(int(line)):
+                before = time.perf_counter()
                 model(images)
-                times.append(time.perf_counter() - start)
-        medians.append(statistics.median(times))
-    print(json.dumps(medians))
+                times.append(time.perf_counter() - before)
+        print(statistics.median(times[1:] or times), flush=True)
 
 
-def cost():
-    plain = json.loads(output_of(__file__, "blocks"))
-    runs = {
-        "gpuwhy profile": profiled("--skip", BLOCK, "--steps", BLOCK - 1, __file__, "blocks")[0],
-        "torch.profiler": output_of(__file__, "blocks", "torch"),
+def ask(processes, request):
+    for process in processes:
+        print(request, file=process.stdin, flush=True)
+    return [float(process.stdout.readline()) for process in processes]
+
+
+def alternate(groups):
+    """Each group's median step, over that of the plain processes."""
+    times = {name: [] for name in groups}
+    for _ in range(BLOCKS):
+        for name, processes in groups.items():
+            times[name] += [ask([process], BLOCK_STEPS)[0] for process in processes]
+    return {name: statistics.median(found) / statistics.median(times["plain"]) for name, found in times.items()}
+
+
+def cost(folder):
+    program, window = [__file__, "blocks"], ["--skip", BLOCK_STEPS, "--steps", PHASE_STEPS]
+    groups = {
+        "plain": [start(program) for _ in range(COPIES)],
+        "gpuwhy profile": [start(program, folder / f"cost-{copy}", window) for copy in range(COPIES)],
+        "torch.profiler": [start(program)],
     }
-    for name, output in runs.items():
-        _, inside, after = (time / base for time, base in zip(json.loads(output.splitlines()[-1]), plain))
-        print(f"{name}: {inside:.2f}x inside the window, {after:.2f}x after it")
+    everyone = [process for processes in groups.values() for process in processes]
+    ask(everyone, BLOCK_STEPS)
+    ask(groups["torch.profiler"], "start")
+    inside = alternate(groups)
+    ask(groups["torch.profiler"], "stop")
+    ask(everyone, PHASE_STEPS + BLOCK_STEPS)
+    after = alternate(groups)
+    for process in everyone:
+        process.communicate()
+    assert all(report_of(folder / f"cost-{copy}")["profile"]["gpu_busy"] for copy in range(COPIES))
+    for name in list(groups)[1:]:
+        print(f"{name}: {inside[name]:.2f}x inside the window, {after[name]:.2f}x after it")
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("measure", choices=["accuracy", "cost", "blocks"])
+    parser.add_argument("programs", nargs="*", type=str.split)
+    parser.add_argument("--keep", type=Path, metavar="FOLDER", help="where the records stay")
+    options = parser.parse_intermixed_args()
+    with tempfile.TemporaryDirectory() as scratch:
+        folder = options.keep or Path(scratch)
+        folder.mkdir(parents=True, exist_ok=True)
+        if options.measure == "accuracy":
+            accuracy(options.programs or [[EXAMPLE, way] for way in KINDS], folder)
+        elif options.measure == "cost":
+            cost(folder)
+        else:
+            serve_blocks()
 
 
 if __name__ == "__main__":
-    {"accuracy": accuracy, "cost": cost, "blocks": lambda: blocks("torch" in sys.argv)}[sys.argv[1]]()
+    main()

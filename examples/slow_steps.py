@@ -14,7 +14,7 @@ parser = argparse.ArgumentParser()
 parser.add_argument("way")
 parser.add_argument("--fixed", action="store_true")
 options = parser.parse_args()
-STEPS, WARM_UP = 90, 30
+STEPS, WARM_UP = 56, 20
 
 
 def slow(way):
@@ -35,9 +35,9 @@ class Photos(torch.utils.data.Dataset):
 
 
 torch.manual_seed(0)
-torch.backends.cudnn.benchmark = slow("cudnn-search")
+torch.backends.cudnn.benchmark = chosen("cudnn-search")
 many_small_layers = chosen("launch-bound") or chosen("data-parallel")
-width, depth, batch = (16, 100, 8) if many_small_layers else (128, 8, 128)
+width, depth, batch = (16, 40, 8) if many_small_layers else (32, 2, 64) if chosen("cudnn-search") else (128, 8, 128)
 model = nn.Sequential(*(nn.Sequential(nn.Conv2d(width, width, 3, padding=1), nn.ReLU()) for _ in range(depth))).cuda()
 optimizer = torch.optim.SGD(model.parameters(), 0.001)
 images = torch.randn(batch, width, 56, 56, device="cuda")
@@ -55,18 +55,18 @@ for step, _ in enumerate(steps):
         torch.cuda.synchronize()
         start = time.perf_counter()
     inputs = on_the_host.cuda() if slow("transfer-bound") else images  # transfer-bound
-    if chosen("cudnn-search") or chosen("recompiles"):
+    if slow("cudnn-search"):
         inputs = inputs[: batch - step]
     outputs = model(inputs)  # launch-bound data-parallel cudnn-search
     if squash is not None:
-        outputs = squash(outputs)  # recompiles
+        outputs = squash(outputs[: batch - step])  # recompiles
     optimizer.zero_grad()
     outputs.square().mean().backward()
     optimizer.step()
     if slow("host-sync"):
-        total = sum(value.item() for value in outputs.detach().flatten()[:3000])  # host-sync
+        total = sum(value.item() for value in outputs.detach().flatten()[:1500])  # host-sync
     if slow("host-compute"):
-        total = sum(number % 7 for number in range(1_500_000))  # host-compute
+        total = sum(number % 7 for number in range(700_000))  # host-compute
     if slow("allocator-churn"):
         del outputs
         torch.cuda.empty_cache()  # allocator-churn

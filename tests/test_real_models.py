@@ -1,5 +1,6 @@
 """Real libraries stay quiet and print what they print unwatched, and their faults get fixes in their own terms."""
 
+import pytest
 from harness import tested_fixes
 
 HUGGING_FACE = """
@@ -20,9 +21,9 @@ GENERATES = """
 TRAINER = """
     class Spike(nn.Module):
         def forward(self, x):
-            return (x.half() * (1e6 if trainer.state.global_step == 5 else 1)).to(x.dtype)  # <-
+            return (x.half() * ({gain} if trainer.state.global_step == 5 else 1)).to(x.dtype)  # <-
     model.transformer.ln_f = nn.Sequential(model.transformer.ln_f, Spike())
-    rows = [{"input_ids": ids, "labels": ids} for ids in torch.randint(99, (64, 8))]
+    rows = [dict(input_ids=ids, labels=ids) for ids in torch.randint(99, (64, 8))]
     arguments = transformers.TrainingArguments("out", max_steps=9, gradient_accumulation_steps=2,
                                                report_to=[], save_strategy="no")
     trainer = transformers.Trainer(model, arguments, train_dataset=rows)
@@ -52,6 +53,17 @@ LIGHTNING = """
         logger=False, enable_progress_bar=False, enable_checkpointing=False, enable_model_summary=False,
     ).fit(Task(), loader, loader)
     """
+TIMM = """
+    import timm.optim, timm.utils
+    model = timm.create_model("swin_tiny_patch4_window7_224", num_classes=10, drop_path_rate=0.1).to(device)
+    optimizer, scaler = timm.optim.create_optimizer_v2(model, "lamb", lr=1e-3), timm.utils.NativeScaler()
+    for step in range(8):
+        with torch.autocast(device):
+            loss = F.cross_entropy(model(randn(4, 3, 224, 224)), torch.tensor([1, 2, 3, {label}]).to(device))  # <-
+        optimizer.zero_grad()
+        scaler(loss, optimizer, clip_grad=1.0, parameters=model.parameters())
+    print(f"{{loss.item():.1f}}")
+    """
 
 
 def assert_like_a_plain_run(watch, source):
@@ -75,5 +87,17 @@ def test_an_overflow_under_lightning_gets_a_lightning_setting(watch):
 
 
 def test_an_overflow_under_the_trainer_gets_a_training_argument(watch):
-    finding = watch(HUGGING_FACE + TRAINER).only(cause="overflow", step=5, module="transformer.ln_f.1")
+    finding = watch(HUGGING_FACE + TRAINER.format(gain=1e6)).only(cause="overflow", step=5, module="transformer.ln_f.1")
     assert "TrainingArguments(bf16=True)" in tested_fixes(finding)
+
+
+def test_a_healthy_trainer_is_quiet(runner):
+    runner.forked(HUGGING_FACE + TRAINER.format(gain=1)).assert_quiet()
+
+
+@pytest.mark.gpu
+def test_timm_with_its_own_optimizer_and_scaler(runner):
+    pytest.importorskip("timm")
+    runner.forked(TIMM.format(label=4)).assert_quiet()
+    finding = runner.forked(TIMM.format(label="step + 4")).only(kind="bad-index", step=6)
+    assert finding["evidence"]["value"] == 10
