@@ -5,7 +5,6 @@ machine's speed hits all of them alike.
 """
 
 import argparse
-import itertools
 import json
 import os
 import statistics
@@ -17,6 +16,7 @@ from pathlib import Path
 
 WORKLOAD = Path(__file__).with_name("workload.py")
 MODELS = ["resnet50", "gpt2", "swin_t", "bert"]
+LAUNCH_BOUND = ("swin_t", "bert")  # Their speed differs by several percent from one process to the next.
 OPENING_STEPS = 5
 BLOCK_STEPS = 6
 
@@ -64,7 +64,7 @@ class Variant:
 
 
 def start(model, options):
-    copies = range(1 if "+compile" in model else options.copies)
+    copies = range(options.copies if model.partition("+")[0] in LAUNCH_BOUND else 1)
     variants = {"plain": [Variant(model) for _ in copies], "gpuwhy": [Variant(model, []) for _ in copies]}
     if options.peers and "+" not in model:
         variants["--deep"] = [Variant(model, ["--deep"])]
@@ -87,13 +87,10 @@ def prepare(options):
     compiled = [v for model in started if "+compile" in model for group in started[model].values() for v in group]
     for variant in compiled:
         variant.ask(OPENING_STEPS, warm=0)
-    rest = [
-        [v for name, group in variants.items() for v in group[name in ("plain", "gpuwhy") :]]
-        for model, variants in started.items()
-        if "+compile" not in model
-    ]
-    for wave in itertools.zip_longest(*rest):
-        first_steps(list(filter(None, wave)))
+    eager = [variants for model, variants in started.items() if "+compile" not in model]
+    first_steps([v for variants in eager for name in ("plain", "gpuwhy") for v in variants[name][1:]])
+    for name in ("--deep", "CUDA_LAUNCH_BLOCKING=1"):
+        first_steps([v for variants in eager for v in variants.get(name, ())])
     for variant in compiled:
         variant.answer()
     return started
@@ -155,7 +152,7 @@ def parse_options():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("models", nargs="*", default=[*MODELS, "gpt2+compile"])
     parser.add_argument("--blocks", type=int, default=5)
-    parser.add_argument("--copies", type=int, default=2, help="processes of each of plain and gpuwhy")
+    parser.add_argument("--copies", type=int, default=4, help="plain and watched processes of a launch-bound model")
     parser.add_argument("--no-peers", dest="peers", action="store_false")
     return parser.parse_args()
 

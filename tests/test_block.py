@@ -96,6 +96,7 @@ def test_bad_options_are_refused_by_name():
 
 
 def test_a_cell_in_a_real_kernel(tmp_path):
+    pytest.importorskip("jupyter_client")
     from jupyter_client.manager import KernelManager
 
     manager = KernelManager(transport="ipc", ip=str(tmp_path / "k"))

@@ -65,6 +65,7 @@ class Fault:
     backend: str | None = None
     phase: str | None = None
     dimensions: int | None = None
+    blamed_for_slowness: bool = False
     notes: list[str] = field(default_factory=list)
 
     @property

@@ -56,6 +56,10 @@ class Timed:
         times = [time for time, _, _ in self.phases]
         return (times[0] if times else 0), (times[1] if len(times) > 1 else np.iinfo(np.int64).max)
 
+    def was_closed_at(self, moment: int) -> bool:
+        before = [phase for time, phase, _ in self.phases if time <= moment]
+        return bool(before) and before[-1] != OPEN
+
     def unobserved_launches(self) -> tuple[int, int]:
         """Their number and the time that they took, unless the program ended meanwhile."""
         counting = [index for index, (_, phase, _) in enumerate(self.phases[:-1]) if phase == COUNTING]

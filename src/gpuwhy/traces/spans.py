@@ -35,7 +35,12 @@ def frame_of(name: str) -> Frame:
 def _owner(file: str) -> str:
     installed = re.split(r"/(?:site|dist)-packages/", file)
     package = installed[-1].partition("/")[0].removesuffix(".py")
-    if package in _TORCH or "torchinductor_" in file or (len(installed) == 1 and _STANDARD.search(file)):
+    if (
+        "gpuwhy/probes/" in file
+        or package in _TORCH
+        or "torchinductor_" in file
+        or (len(installed) == 1 and _STANDARD.search(file))
+    ):
         return "torch"
     return "library" if len(installed) > 1 or package in _LIBRARIES else "user"
 

@@ -55,6 +55,9 @@ def _of_python(record: Record, journal: Journal, window: Event, timed: Timed | N
         timeline = Timeline()
     elif window["beat"] is None and timed.has_finished:
         timeline = _within(timed, *timed.first_window())
+    elif content["marks"] and timed.was_closed_at(content["marks"][-1]):
+        # The GPU would seem idle in the steps after CUPTI was given up.
+        timeline = Timeline(not_checked=timed.problems())
     else:
         timeline = _within(timed, window["opened"], window["closed"])
         timeline.unobserved_launch_ns = None

@@ -12,4 +12,4 @@ from gpuwhy.rules.versions import fault_finding
 
 def examine(account: Account, conditions: Conditions) -> Iterator[Finding]:
     stack = conditions.inventory.stack
-    yield from (fault_finding(fault, stack, "info") for fault in stack.faults() if fault.kind == "harmless-warning")
+    yield from (fault_finding(fault, stack, "info") for fault in stack.faults() if fault.blamed_for_slowness)

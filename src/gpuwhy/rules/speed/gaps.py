@@ -11,6 +11,7 @@ from gpuwhy.analysis.wording import counted, duration
 from gpuwhy.record.reader import Record
 
 FEW_STEPS = 5
+IN_USE_PERCENT = 20
 
 
 def of_any_timeline(account: Account) -> Iterator[str]:
@@ -42,6 +43,11 @@ def of_a_record(account: Account, conditions: Conditions, record: Record, job: J
         yield f"The later steps, which took {later}. --skip N or --after SECONDS measures those."
     if account.has_gpu_times and not any(states for _, states in conditions.cards()):
         yield "Throttling: NVML gave no readings of the card."
+    own = int(account.timeline.is_native)  # It may have started CUDA by the time of the survey.
+    if any(
+        (gpu["processes"] or 0) > own and (gpu["utilisation"] or 0) >= IN_USE_PERCENT for gpu, _ in conditions.cards()
+    ):
+        yield "Other programs' share: they were using the card at the start, and their turns count as work here."
     if job.processes > max(1, len(job.paces)):
         yield f"The steps of {counted(job.processes - 1, 'other process')}: only the one with the most work is shown."
     yield "Steps outside the window, such as validation and checkpoints."
