@@ -10,6 +10,7 @@ All processes import torch at once, and then have the card in turn.
 import argparse
 import contextlib
 import json
+import os
 import re
 import statistics
 import subprocess
@@ -23,13 +24,14 @@ NAMED_AFTER_THEIR_KIND = ["input-bound", "host-compute", "host-sync", "launch-bo
 NAMED_AFTER_THEIR_KIND += ["allocator-churn", "data-parallel"]
 KINDS = {way: way for way in NAMED_AFTER_THEIR_KIND} | {"cudnn-search": "retuning", "recompiles": "retuning"}
 AWAIT_TURN = """
-import runpy, sys, torch, torchvision
+import gc, runpy, sys, torch, torchvision
 torch.nn.Conv2d(8, 8, 3).cuda()(torch.ones(1, 8, 8, 8).cuda()).sum().backward()
 input("ready\\n")
 del sys.argv[0]
 runpy.run_path(sys.argv[0], run_name="__main__")
-torch.cuda.synchronize()
+gc.collect(), torch.cuda.empty_cache()
 print("done", flush=True)
+sys.stdin.read()
 """
 BLOCKS, BLOCK_STEPS, COPIES = 6, 8, 2
 PHASE_STEPS = BLOCKS * BLOCK_STEPS
@@ -40,23 +42,17 @@ def start(words, record=None, options=()):
     profiler = [sys.executable, "-m", "gpuwhy", "profile", "-o", record, "--json", f"{record}.json", *options]
     command = [*(profiler if record else []), sys.executable, *words]
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "stderr": subprocess.DEVNULL if record else None}
-    return subprocess.Popen(list(map(str, command)), text=True, **pipes)
+    # Or the first run would leave the kernels that cuDNN compiles for the next.
+    environment = {**os.environ, "CUDA_CACHE_DISABLE": "1"}
+    return subprocess.Popen(list(map(str, command)), text=True, env=environment, **pipes)
 
 
-def run_in_turn(runs):
-    """Each run is a program's words and its record or None. Returns the step times that they print."""
-    processes = [start(["-c", AWAIT_TURN, *words], record) for words, record in runs]
-    for process in processes:
-        process.stdout.readline()
-    steps = []
-    for process in processes:
-        print(file=process.stdin, flush=True)
-        printed = re.match(r"([\d.]+) ms/step", process.stdout.readline())
-        steps.append(float(printed[1]) if printed else float("nan"))
-        process.stdout.readline()
-    for process in processes:
-        process.communicate()
-    return steps
+def take_turn(process):
+    """The step time that it prints."""
+    print(file=process.stdin, flush=True)
+    printed = re.match(r"([\d.]+) ms/step", process.stdout.readline())
+    process.stdout.readline()
+    return float(printed[1]) if printed else float("nan")
 
 
 def report_of(record):
@@ -64,23 +60,29 @@ def report_of(record):
 
 
 def accuracy(programs, folder):
-    names = [words[-1] if len(words) > 1 else Path(words[0]).stem for words in programs]
-    runs = [
-        ([*words, *flags], record)
-        for words, name in zip(programs, names)
-        for flags, suffix in (([], ""), (["--fixed"], "-fixed"))
-        for record in (None, folder / f"{name}{suffix}")
-    ]
-    steps = run_in_turn(runs)
+    """None ends before the last turn, since a CUDA context that goes away stalls the launches of others."""
+    runs = {}
+    for words in programs:
+        name = words[-1] if len(words) > 1 else Path(words[0]).stem
+        twins = [(flags, record) for flags in ([], ["--fixed"]) for record in (None, folder / "".join([name, *flags]))]
+        runs[name] = [start(["-c", AWAIT_TURN, *words, *flags], record) for flags, record in twins]
+    everyone = [process for processes in runs.values() for process in processes]
+    for process in everyone:
+        process.stdout.readline()
+    steps = {}
+    for name, processes in runs.items():
+        steps[name] = [take_turn(process) for process in processes][::2]
+        print(f"{name}: {steps[name][0]:.2f} ms a step, and {steps[name][1]:.2f} when fixed", flush=True)
+    for process in everyone:
+        process.stdin.close()
+    for process in everyone:
+        process.wait()
     print(f"{'program':18} {'found':16} {'step: told':>10} {'plain':>8} {'gain: told':>10} {'twin':>6}  the twin gets")
-    for name, plain, fixed in zip(names, steps[::4], steps[2::4]):
-        report, twin = report_of(folder / name), report_of(folder / f"{name}-fixed")
+    for name, (plain, fixed) in steps.items():
+        report, twin = report_of(folder / name), report_of(folder / f"{name}--fixed")
         first, step = report["findings"][0], report["profile"]["step_ms"]
         figures = f"{step:10.2f} {plain:8.2f} {first['evidence'].get('gain', 1):10.2f} {plain / fixed:6.2f}"
-        left = (
-            f"{', '.join(found['kind'] for found in twin['findings'])}: {twin['profile']['step_ms']:.2f}, {fixed:.2f}"
-        )
-        print(f"{name:18} {first['kind']:16} {figures}  {left}")
+        print(f"{name:18} {first['kind']:16} {figures}  {', '.join(found['kind'] for found in twin['findings'])}")
 
 
 def serve_blocks():

@@ -14,7 +14,7 @@ parser = argparse.ArgumentParser()
 parser.add_argument("way")
 parser.add_argument("--fixed", action="store_true")
 options = parser.parse_args()
-STEPS, WARM_UP = 56, 20
+STEPS, WARM_UP = {"launch-bound": (150, 20), "cudnn-search": (16, 3)}.get(options.way, (56, 20))
 
 
 def slow(way):

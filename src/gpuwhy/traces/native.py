@@ -9,10 +9,11 @@ import numpy as np
 
 from gpuwhy.record.trace import HEAD, Trace
 from gpuwhy.traces.stacks import Integers
-from gpuwhy.traces.timeline import CALL, WORK, Table
+from gpuwhy.traces.timeline import CALL, WORK, Table, Work
 
 TIMED_CALL, TIMED_WORK, PHASE = range(0xFF10, 0xFF13)
 CLOSED, OPEN, COUNTING = range(3)
+OVERTAKERS = 100
 _PHASE = struct.Struct("<QQQ")  # Time, phase, and the launches so far.
 
 
@@ -36,7 +37,8 @@ class Timed:
                 stacks.append(head[5])
             elif head[2] == PHASE and len(payload) == _PHASE.size:
                 phases.append(_PHASE.unpack(payload))
-        return cls(trace, np.frombuffer(work, WORK), np.frombuffer(calls, CALL), np.array(stacks, np.int64), phases)
+        mended = _without_false_ends(np.frombuffer(work, WORK))
+        return cls(trace, mended, np.frombuffer(calls, CALL), np.array(stacks, np.int64), phases)
 
     def numbered(self, kind: str) -> dict[int, str]:
         pairs = [line.partition(" ") for line in self.trace.names.others.get(kind, [])]
@@ -78,3 +80,13 @@ class Timed:
         if "dropped" in others or self.trace.is_full or self.trace.is_torn:
             found.append("Some of the GPU's work: its records were dropped, so the GPU may look idler than it was.")
         return found
+
+
+def _without_false_ends(work: Table) -> Table:
+    """Beside CUDA graphs, CUPTI can give a copy an end long after its stream has gone on to other work."""
+    work = work[np.lexsort((work["start"], work["stream"], work["device"]))]
+    early, late = work[:-OVERTAKERS], work[OVERTAKERS:]
+    is_one_stream = (early["stream"] == late["stream"]) & (early["device"] == late["device"])
+    false = np.flatnonzero(is_one_stream & (early["kind"] != Work.KERNEL) & (early["end"] > late["end"]))
+    work["end"][false] = work["start"][false + 1]
+    return work

@@ -17,6 +17,8 @@ _WEIGHTS = {
 }
 MOST_OF_A_SHARE = 0.6
 CHANCE = 1.25  # Two stretches of the same loop may differ by this factor.
+REST_VARIES = 2.0  # And their idle times by this one.
+LEAST_REST = 0.05
 
 
 def corrected(shares: dict[Cause, float], unobserved_ns: float) -> dict[Cause, float] | None:
@@ -28,7 +30,11 @@ def corrected(shares: dict[Cause, float], unobserved_ns: float) -> dict[Cause, f
         return None
     part = cost / pool if pool else 0
     left = {cause: time * (1 - part * _WEIGHTS.get(cause, 0)) for cause, time in shares.items()}
-    # What remains is chance. Kernels vary far less than the host does, so they bear it only if they fill the step.
-    steady = left[Cause.GPU] if 2 * left[Cause.GPU] < unobserved_ns else 0
+    # What remains is chance. Kernels vary far less than the host does, so they bear it only if the rest cannot.
+    rest = observed - cost - left[Cause.GPU]
+    is_enough = (
+        rest > LEAST_REST * observed and 1 / REST_VARIES <= (unobserved_ns - left[Cause.GPU]) / rest <= REST_VARIES
+    )
+    steady = left[Cause.GPU] if is_enough else 0
     scale = (unobserved_ns - steady) / (observed - cost - steady)
     return {cause: time if steady and cause == Cause.GPU else scale * time for cause, time in left.items()}

@@ -38,9 +38,11 @@ class Lines:
             return deepest or heaviest
         return heaviest if self._depths[heaviest] > self._depths[deepest] else deepest
 
-    def others(self, count: int = 2) -> list[tuple[Frame, float]]:
-        """The next heaviest lines, with their shares."""
-        blamed = self.blamed()
+    def share_inside(self, frame: Frame) -> float:
+        return self._inside[frame] / self.total
+
+    def others(self, blamed: Frame | None, count: int = 2) -> list[tuple[Frame, float]]:
+        """The heaviest lines besides that one, with their shares."""
         heavy = [(frame, time / self.total) for frame, time in self.innermost.most_common(count + 1) if frame != blamed]
         return [(frame, share) for frame, share in heavy[:count] if share >= 0.15]
 

@@ -16,6 +16,7 @@ from gpuwhy.traces.timeline import Table, Timeline, Work
 SMALL_COPY_BYTES = 64 << 10
 BETWEEN_READS_NS = 300_000
 QUIET_NS = 1_000_000  # No framework takes this long from one launch to the next.
+QUIET_IN_TORCH_NS = 10_000_000  # In the backward pass and the optimizer, a shorter pause is a hiccup of the host.
 LONG_WAIT_NS = 50_000
 BETWEEN_TRIALS_NS = 50_000_000
 LAUNCHES_A_TRIAL = 12
@@ -78,9 +79,11 @@ class Parts:
         reads = queuing((work["kind"] == Work.TO_HOST) & ~large & (work["is_pageable"] > 0))
         small = queuing(np.isin(work["kind"], (Work.TO_HOST, Work.TO_DEVICE)) & ~large)
         waits = timeline.calls_named("Synchronize") | reads | (blocking & small)
+        # A copy without non_blocking=True ends with a wait for its stream.
+        copy_calls = queuing(large) | (np.roll(queuing(large), 1) & timeline.calls_named("StreamSynchronize"))
         allocations = timeline.calls_named("Alloc", "Malloc", "Free", "MemMap", "MemUnmap", "MemCreate", "MemRelease")
         computing = (work["kind"] <= Work.ON_DEVICE) & ~communicating
-        return cls(computing, communicating, large, waits, queuing(large), allocations)
+        return cls(computing, communicating, large, waits & ~copy_calls, copy_calls, allocations)
 
 
 def slices_of(timeline: Timeline, steps: Steps, parts: Parts) -> Slices:
@@ -111,7 +114,8 @@ def _charge_with_gpu(slices: Slices, timeline: Timeline, parts: Parts, doing: In
         slices.working_cards += _covers(work[parts.computing & (work["device"] == device)], at)
     is_replicated = bool(timeline.facts.get("replicas", 0) > 1 or is_doing(Doing.REPLICATING).any())
     between_cards = work["kind"] == Work.TO_PEER
-    is_quiet = _time_between(calls, at) >= QUIET_NS
+    pauses = _time_between(calls, at)
+    is_quiet = pauses >= np.where(is_doing(Doing.BACKWARD | Doing.OPTIMIZER), QUIET_IN_TORCH_NS, QUIET_NS)
     has_new_shapes = sum(time >= at[0] for time in timeline.facts.get("new_shapes_at", ())) >= 2
     in_order = [
         (_is_trying_algorithms(timeline, doing, at), Cause.RETUNING),
@@ -123,12 +127,12 @@ def _charge_with_gpu(slices: Slices, timeline: Timeline, parts: Parts, doing: In
         (is_doing(Doing.COMPILING), Cause.RETUNING),
         (_covers(calls[parts.copy_calls], at), Cause.TRANSFER),
         (is_doing(Doing.LOADING), Cause.INPUT),
-        (is_doing(Doing.DATA_PARALLEL) & is_replicated, Cause.DATA_PARALLEL),
+        (is_doing(Doing.DATA_PARALLEL | Doing.BACKWARD) & is_replicated, Cause.DATA_PARALLEL),
         (is_doing(Doing.PINNING), Cause.TRANSFER),
         (_covers(calls[parts.allocations], at) | is_doing(Doing.EMPTYING_CACHE), Cause.ALLOCATOR),
         (is_doing(Doing.COLLECTIVE), Cause.COMMUNICATION),
         (_covers(calls[parts.waits], at) | (_time_between(calls[parts.waits], at) < BETWEEN_READS_NS), Cause.HOST_SYNC),
-        (is_quiet & is_doing(Doing.TUNABLE | Doing.BACKWARD) & has_new_shapes, Cause.RETUNING),
+        ((pauses >= QUIET_NS) & is_doing(Doing.TUNABLE | Doing.BACKWARD) & has_new_shapes, Cause.RETUNING),
         (is_quiet, Cause.HOST_COMPUTE),
     ]
     slices.causes = np.select([holds for holds, _ in in_order], [cause for _, cause in in_order], Cause.LAUNCHES)

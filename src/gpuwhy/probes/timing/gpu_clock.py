@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import time
 from typing import Any
 
@@ -32,5 +33,6 @@ def await_event(event: Any) -> None:
 
 def await_queued_work() -> None:
     device = busiest_device()
-    if device is not None:
-        await_event(place_event(device))
+    with contextlib.suppress(RuntimeError):  # After a CUDA error, the steps before it are still worth saving.
+        if device is not None:
+            await_event(place_event(device))

@@ -35,9 +35,12 @@ class UnobservedSteps:
     def durations_ns(self) -> list[int]:
         if not self._events:
             return [later - earlier for earlier, later in itertools.pairwise(self._times)]
-        gpu_clock.await_event(self._events[-1])
-        reached = itertools.takewhile(lambda event: event.query(), self._events)
-        return [round(earlier.elapsed_time(later) * 1e6) for earlier, later in itertools.pairwise(reached)]
+        try:
+            gpu_clock.await_event(self._events[-1])
+            reached = itertools.takewhile(lambda event: event.query(), self._events)
+            return [round(earlier.elapsed_time(later) * 1e6) for earlier, later in itertools.pairwise(reached)]
+        except RuntimeError:  # The program has met a CUDA error.
+            return []
 
     def _has_enough(self) -> bool:
         steps = len(self._times) - 1

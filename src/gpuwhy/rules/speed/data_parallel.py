@@ -1,7 +1,7 @@
 """DataParallel keeps the cards waiting.
 
-It counts the idle time inside DataParallel's forward pass, the copies between its cards, and the time in which only
-some of them work.
+It counts the idle time inside DataParallel's forward and backward pass, the copies between its cards, and the time in
+which only some of them work.
 """
 
 from __future__ import annotations
@@ -27,7 +27,7 @@ _PARTS = {
     Doing.REPLICATING: "copying the model for each card, which it does on every call",
     Doing.AWAITING_REPLICAS: "its threads, which share one interpreter lock and so launch their kernels in turn",
     Doing.SCATTERING | Doing.GATHERING: "splitting the batch and gathering the results",
-    Doing.BACKWARD: "adding up the gradients on the first card",
+    Doing.BACKWARD: "the backward pass through each replica, and adding up their gradients",
 }
 
 

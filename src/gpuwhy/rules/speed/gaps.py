@@ -4,9 +4,11 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
+from gpuwhy.analysis import blind_spots
 from gpuwhy.analysis.speed.account import Account
 from gpuwhy.analysis.speed.conditions import Conditions
 from gpuwhy.analysis.speed.ranks import Job
+from gpuwhy.analysis.speed.slices import Cause
 from gpuwhy.analysis.wording import counted, duration
 from gpuwhy.record.reader import Record
 
@@ -43,6 +45,8 @@ def of_a_record(account: Account, conditions: Conditions, record: Record, job: J
         yield f"The later steps, which took {later}. --skip N or --after SECONDS measures those."
     if account.has_gpu_times and not any(states for _, states in conditions.cards()):
         yield "Throttling: NVML gave no readings of the card."
+    if account.timeline.is_native and not account.lines(*Cause).blamed():
+        yield "Lines: none of the program's own were on the stacks, as in Python without torch."
     own = int(account.timeline.is_native)  # It may have started CUDA by the time of the survey.
     if any(
         (gpu["processes"] or 0) > own and (gpu["utilisation"] or 0) >= IN_USE_PERCENT for gpu, _ in conditions.cards()
@@ -58,6 +62,8 @@ def why_nothing(record: Record) -> str:
         return "Everything: the window has not closed yet, or gpuwhy was killed before it did."
     if record.exit["status"] < 0:
         return "Everything: the program was killed before the window closed."
+    if any("CUDA error" in spot for spot in blind_spots.of_any_command(record)):
+        return "Everything: a CUDA error came before the window closed."
     if record.settings.get("skip") or record.settings.get("after"):
         return "Everything: the program ended before the window that --skip or --after asked for."
     if "no_tracer" in record.manifest and not record.events("torch"):

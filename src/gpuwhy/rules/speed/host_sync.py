@@ -47,6 +47,8 @@ def _fixes(account: Account, reads: int, writes: int) -> list[str]:
         return [
             "wait only where the host needs a result: work in one stream is in order already. Errors then show later"
         ]
+    if writes > reads and account.loader.get("pin_memory"):
+        return ["move each part of the batch with .to(device, non_blocking=True), and make other small tensors once"]
     if writes > reads:
         return ["make these small tensors once, before the loop, or join them on the host and copy them in one call"]
     if not reads:

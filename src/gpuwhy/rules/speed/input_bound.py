@@ -1,7 +1,8 @@
 """The step waits for its data.
 
 The time counts as loading while the program is inside a DataLoader, a known reader of files, or a queue's `get`. With
-workers, the first one is sampled too, which gives the slow line of the dataset.
+workers, the first one is sampled too, which gives the slow line of the dataset. Where no line takes two thirds of the
+time, the finding points at the loop, and lists the heaviest.
 """
 
 from __future__ import annotations
@@ -22,17 +23,19 @@ from gpuwhy.rules.speed.telling import (
     loss,
     lost,
     matters,
+    point_at,
 )
 from gpuwhy.traces.stacks import Frame, Integers, Stacks
 
 KINDS = ("input-bound",)
+DOMINANT = 2 / 3
 
 
 def examine(account: Account, conditions: Conditions) -> Iterator[Finding]:
     if not matters(account, Cause.INPUT):
         return
     workers = account.loader.get("workers")
-    in_workers = _lines_of_a_worker(account)
+    lines = _lines_of_a_worker(account) or account.lines(Cause.INPUT)
     explanation = []
     if workers == 0:
         explanation.append("num_workers is 0, so the samples are prepared one at a time, between the steps")
@@ -43,9 +46,15 @@ def examine(account: Account, conditions: Conditions) -> Iterator[Finding]:
     waiter = "The GPU" if account.has_gpu_times else "The program"
     title = f"{waiter} waits for data for {lost(account, Cause.INPUT)}"
     fixes = _fixes(account, conditions)
-    finding = loss("input-bound", title, account, Cause.INPUT, explanation, fixes, in_workers, workers=workers)
+    pinning_saves = account.shares[Cause.TRANSFER] * (workers is not None and "pin_memory=True" in fixes[0])
+    finding = loss(
+        "input-bound", title, account, Cause.INPUT, explanation, fixes, lines, pinning_saves, workers=workers
+    )
     finding.phase = "input"
-    fetch = location_of(_outside_the_loader(account), "waits for the batch")
+    loop, slowest = _outside_the_loader(account), lines.blamed()
+    if loop and slowest and lines.share_inside(slowest) < DOMINANT:
+        point_at(finding, loop, lines)
+    fetch = location_of(loop, "waits for the batch")
     if fetch and finding.location and (fetch.file, fetch.line) != (finding.location.file, finding.location.line):
         finding.related.append(fetch)
     yield finding

@@ -1,7 +1,8 @@
 """The kernels are shorter than the host needs to launch them.
 
 It counts the idle time between launches that nothing else explains. Gaps between kernels that were queued in time are
-shown apart, and are not part of the gain.
+shown apart, and are not part of the gain. Where no unobserved step could be timed, it takes a third of the step to
+be reported, since observing can add that much.
 """
 
 from __future__ import annotations
@@ -22,10 +23,12 @@ from gpuwhy.rules.speed.telling import (
 )
 
 KINDS = ("launch-bound",)
+TIMERS_SHARE = 1 / 3
 
 
 def examine(account: Account, conditions: Conditions) -> Iterator[Finding]:
-    if not matters(account, Cause.LAUNCHES):
+    may_be_the_timer = "opened" in account.facts and account.unobserved_ns is None
+    if not matters(account, Cause.LAUNCHES) or (may_be_the_timer and account.share(Cause.LAUNCHES) < TIMERS_SHARE):
         return
     kernels = round(sum(kernel.calls for kernel in account.kernels))
     each = sum(kernel.ns for kernel in account.kernels) / max(kernels, 1)

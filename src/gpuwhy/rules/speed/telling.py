@@ -10,6 +10,7 @@ from gpuwhy.analysis.speed.account import Account
 from gpuwhy.analysis.speed.lines import Lines, location_of
 from gpuwhy.analysis.speed.slices import Cause
 from gpuwhy.analysis.wording import duration
+from gpuwhy.traces.stacks import Frame
 
 WORTH_TELLING = 0.1  # Of the step.
 BUSY = 0.75
@@ -59,23 +60,28 @@ def loss(
     explanation: list[str],
     fixes: list[str],
     lines: Lines | None = None,
+    also_saved_ns: float = 0,
     **evidence: Any,
 ) -> Finding:
     lines = lines or account.lines(cause)
     blamed = lines.blamed()
-    finding = Finding(kind, "warning", title, location=location_of(blamed), rank=account.timeline.rank)
-    others = [location_of(frame, f"{share:.0%} of it") for frame, share in lines.others()]
-    finding.related = [place for place in others if place is not None]
+    finding = Finding(kind, "warning", title, rank=account.timeline.rank)
+    point_at(finding, blamed, lines)
     unplaced = (
         [f"most of it is in {blamed.function}(); compile with -g to get lines"] if blamed and not blamed.file else []
     )
     finding.explanation, finding.fixes = [*unplaced, *explanation], list(map(Fix, fixes))
     finding.evidence = evidence
-    return with_gain(finding, account, account.shares[cause])
+    return with_gain(finding, account, account.shares[cause], also_saved_ns)
 
 
-def with_gain(finding: Finding, account: Account, lost_ns: float) -> Finding:
-    left = max(account.step_ns - lost_ns, account.step_ns / 1000)
+def point_at(finding: Finding, blamed: Frame | None, lines: Lines) -> None:
+    others = [location_of(frame, f"{share:.0%} of it") for frame, share in lines.others(blamed)]
+    finding.location, finding.related = location_of(blamed), [place for place in others if place is not None]
+
+
+def with_gain(finding: Finding, account: Account, lost_ns: float, also_saved_ns: float = 0) -> Finding:
+    left = max(account.step_ns - lost_ns - also_saved_ns, account.step_ns / 1000)
     gain = account.step_ns / left
     finding.evidence |= {"lost_ms": round(lost_ns / 1e6, 3), "share": round(lost_ns / account.step_ns, 3)}
     finding.evidence["gain"] = round(gain, 2)

@@ -1,7 +1,7 @@
 """A card that does the work runs below its clock.
 
 `profile` reports it when the driver gives a reason in at least a third of the readings. Reaching the usual power limit
-is how a busy card works, and is only information.
+is how a busy card works, and is only information, given where it costs a tenth of the step.
 """
 
 from __future__ import annotations
@@ -33,7 +33,11 @@ def examine(account: Account, conditions: Conditions) -> Iterator[Finding]:
                 is_usual = reason == "power cap" and not _has_lowered_limit(gpu)
                 severity = "info" if is_usual or lost_ns < WORTH_TELLING * account.step_ns else "warning"
                 finding = Finding("throttled", severity, f"{card_name(gpu)} is slowed by {words}", fixes=[Fix(fix)])
-                yield with_gain(_described(finding, gpu, held, len(states)), account, lost_ns)
+                finding = _described(finding, gpu, held, len(states))
+                if not is_usual:
+                    yield with_gain(finding, account, lost_ns)
+                elif lost_ns >= WORTH_TELLING * account.step_ns:
+                    yield finding
                 break
 
 

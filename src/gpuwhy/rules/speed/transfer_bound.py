@@ -56,7 +56,11 @@ def _fixes(account: Account, way: Work, is_pageable: bool) -> list[str]:
         return ["reduce the result on the GPU before .cpu(), or keep it there and copy it once after the loop"]
     pin = "pin_memory=True in the DataLoader" if account.loader else "a buffer that is pinned once, before the loop,"
     first = [f"use {pin} and .to(device, non_blocking=True); do not change the source until the copy is done"]
-    return first * (is_pageable or account.part_doing(Cause.TRANSFER, Doing.PINNING) > 0.3) + [
+    if not is_pageable and account.part_doing(Cause.TRANSFER, Doing.PINNING) <= 0.3:
+        waits = account.count(account.timeline.calls[account.parts.copy_calls & account.timeline.calls_named("Sync")])
+        first = ["pass non_blocking=True; do not change the source until the copy is done"] * bool(waits)
+    return [
+        *first,
         "copy less: send uint8 or half precision and convert on the GPU, and move constant data there once",
         "to hide the rest, copy the next batch in a second stream",
     ]
