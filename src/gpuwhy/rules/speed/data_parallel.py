@@ -7,6 +7,7 @@ which only some of them work.
 from __future__ import annotations
 
 from collections.abc import Iterator
+from typing import Any
 
 from gpuwhy.analysis.findings import Finding
 from gpuwhy.analysis.speed.account import Account
@@ -46,7 +47,7 @@ def examine(account: Account, conditions: Conditions) -> Iterator[Finding]:
         explanation.append(f"not the cause: {package}; DataParallel does this to any model with many small operators")
     title = f"DataParallel costs {lost(account, Cause.DATA_PARALLEL)}"
     lines = account.lines(Cause.DATA_PARALLEL, without=Doing.BACKWARD)
-    evidence = {"replicas": account.facts.get("replicas"), "bytes_between_cards": round(between)}
+    evidence: dict[str, Any] = {"replicas": account.facts.get("replicas"), "bytes_between_cards": round(between)}
     yield loss("data-parallel", title, account, Cause.DATA_PARALLEL, explanation, _fixes(account), lines, **evidence)
 
 
