@@ -102,11 +102,11 @@ def measure(variants, options):
         for copy in range(len(variants["plain"])):
             for name in ("plain", "gpuwhy")[:: 1 if block % 2 else -1]:
                 times[name].append(variants[name][copy].step_seconds(BLOCK_STEPS))
+        for name in [name for name in ("--deep", "CUDA_LAUNCH_BLOCKING=1") if name in variants]:
+            times[name].append(variants[name][0].step_seconds(2))
     row = {"peak memory": variants["gpuwhy"][0].peak / variants["plain"][0].peak}
     row["spread of plain"] = statistics.stdev(times["plain"]) / statistics.median(times["plain"])
     if "--deep" in variants:
-        for name in ("--deep", "CUDA_LAUNCH_BLOCKING=1"):
-            times[name] = [variants[name][0].step_seconds(3)]
         for name in ("detect_anomaly", "DebugUnderflowOverflow"):
             times[name] = [variants["plain"][0].step_seconds(2, peer=name)]
     plain = statistics.median(times.pop("plain"))

@@ -49,15 +49,15 @@ def measure(options, folder):
     program = [sys.executable, __file__, "--batch", options.batch, "--steps", options.steps, "--train"]
     plain, loss = timed(*program, "contiguous_format")
     plain_work = processor_seconds()
+    print(f"plain run   {plain:.1f} s for {options.steps} steps of batch {options.batch}", flush=True)
     recorded, same_loss = timed(*GPUWHY, "record", "-o", folder / "a", "--", *program, "contiguous_format")
     added_work = processor_seconds() - 2 * plain_work
+    print(f"recording   adds {recorded - plain:.1f} s, and {added_work:.1f} s of processor time")
+    print(f"last loss   {'the same' if loss == same_loss else 'DIFFERS'} with and without the recording")
+    print(f"record      {sum(path.stat().st_size for path in (folder / 'a').iterdir()) / 1e6:.1f} MB", flush=True)
     timed(*GPUWHY, "record", "-o", folder / "b", "--", *program, "channels_last")
     compared, _ = timed(*GPUWHY, "compare", "--json", folder / "report.json", folder / "a", folder / "b")
     finding = json.loads((folder / "report.json").read_text())["findings"][0]
-    print(f"plain run   {plain:.1f} s for {options.steps} steps of batch {options.batch}")
-    print(f"recording   adds {recorded - plain:.1f} s, and {added_work:.1f} s of processor time")
-    print(f"last loss   {'the same' if loss == same_loss else 'DIFFERS'} with and without the recording")
-    print(f"record      {sum(path.stat().st_size for path in (folder / 'a').iterdir()) / 1e6:.1f} MB")
     print(f"comparing   {compared:.1f} s: {finding['title']}; {'; '.join(finding['explanation'])}")
 
 

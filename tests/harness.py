@@ -7,6 +7,7 @@ import json
 import os
 import subprocess
 import sys
+import tarfile
 import textwrap
 from pathlib import Path
 
@@ -143,3 +144,13 @@ def _checked(result):
 
 def environment_with(**variables):
     return {**os.environ, **variables}
+
+
+def unpacked(name, folder):
+    """A record from the fixtures, such as profiles/busy."""
+    target = folder / Path(name).name
+    target.mkdir()
+    with tarfile.open(ROOT / "tests" / "fixtures" / f"{name}.tar.xz") as archive:
+        for member in archive:
+            (target / member.name).write_bytes(archive.extractfile(member).read())
+    return target

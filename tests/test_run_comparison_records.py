@@ -6,7 +6,7 @@ import subprocess
 import sys
 
 import pytest
-from harness import ROOT
+from harness import ROOT, unpacked
 from machines import HOST, read_cards
 from run_pairs import assert_agree, assert_differ, compared
 
@@ -122,3 +122,15 @@ def test_a_hot_or_slow_card_is_pointed_out(copies, odd, expected):
     for finding, (kind, words) in zip(found, expected):
         assert finding["kind"] == kind and finding["title"].startswith("In B, GPU 1") and words in finding["title"]
     assert [finding.kind for finding in diagnose(open_record(copies[1])).findings] == [kind for kind, _ in expected]
+
+
+@pytest.mark.parametrize("other", ["cpu", "again"])
+def test_resnet_on_a_real_gpu_agrees_with_the_cpu_and_with_itself(tmp_path, other):
+    assert_agree(compared(*(unpacked(f"resnet/{name}", tmp_path) for name in (other, "cuda"))))
+
+
+@pytest.mark.parametrize("other", ["cuda", "cpu"])
+def test_tf32_on_a_real_gpu_is_precision_and_the_card_is_not_blamed(tmp_path, other):
+    (finding,) = compared(*(unpacked(f"resnet/{name}", tmp_path) for name in (other, "tf32")))["findings"]
+    assert (finding["cause"], finding["module"], finding["step"]) == ("precision", "conv1", 0)
+    assert ("cannot be blamed yet" in "".join(finding["explanation"])) == (other == "cpu")

@@ -67,6 +67,13 @@ def copying(gpu, is_fixed):
     model(gpu)
 
 
+def copying_and_waiting(gpu, is_fixed):
+    model(gpu, 2, 5000)
+    with gpu.line(BLAMED):
+        gpu.copy("HtoD", 1 << 20, "Pinned", waits=not is_fixed)
+    model(gpu, 400, 3)
+
+
 def emptying_the_cache(gpu, is_fixed):
     model(gpu)
     with gpu.line(BLAMED, "torch/cuda/memory.py(200): empty_cache"):
@@ -123,6 +130,7 @@ SLOW_STEPS = [
     (waiting_in_mid_step, "host-sync"),
     (launching, "launch-bound"),
     (copying, "transfer-bound"),
+    (copying_and_waiting, "transfer-bound"),
     (emptying_the_cache, "allocator-churn"),
     (searching, "retuning"),
     (recompiling, "retuning"),
@@ -271,3 +279,29 @@ def test_the_shares_of_any_step_add_up_to_it(tmp_path_factory, actions, marked):
     account = Account.of(kineto.read(path))
     assert sum(account.shares.values()) == pytest.approx(account.steps.mean_ns)
     assert min(account.shares.values()) >= 0 and gpu.report(path.parent).not_checked
+
+
+def test_a_pinned_copy_that_waits_is_told_not_to(tmp_path):
+    assert "non_blocking=True" in simulate(copying_and_waiting).report(tmp_path).findings[0].fixes[0].text
+
+
+@pytest.mark.parametrize(("pause", "kind"), [(4000, "launch-bound"), (40_000, "host-compute")])
+def test_only_a_long_pause_in_the_backward_pass_is_work_on_the_host(tmp_path, pause, kind):
+    def step(gpu, _):
+        with gpu.line(BLAMED, "torch/autograd/graph.py(860): _engine_run_backward"):
+            gpu.launch(4)
+            gpu.host(pause)
+            gpu.launch(4)
+
+    assert simulate(step).report(tmp_path).findings[0].kind == kind
+
+
+def test_replaying_a_compiled_graph_is_no_compiling_and_graphs_are_not_offered_again(tmp_path):
+    def step(gpu, _):
+        with gpu.line(BLAMED, "torch/_inductor/compile_fx.py(1800): run"):
+            gpu.host(500)
+            gpu.call("cudaGraphLaunch")
+        launching(gpu, False)
+
+    (finding,) = simulate(step).report(tmp_path).findings
+    assert finding.kind == "launch-bound" and "only a part runs as a CUDA graph" in finding.fixes[0].text

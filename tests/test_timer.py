@@ -51,6 +51,11 @@ def test_a_native_program_gets_its_cause_and_line_and_cupti_leaves_after_the_win
     assert done.returncode == 0 and done.stdout.startswith("subscribed\n")
 
 
+@pytest.mark.parametrize(("way", "leaves"), [("gpu-busy", "detached"), ("graphs", "unsubscribed")])
+def test_cupti_keeps_its_buffers_for_a_program_with_graphs(timed, mock, way, leaves):
+    assert timed(mock / "app", way, 500)[0].stdout == f"subscribed\n{leaves}\ndone\n"
+
+
 def test_a_busy_gpu_and_a_program_that_ends_inside_the_window(timed, mock):
     done, report = timed(mock / "app", "gpu-busy", 20)
     assert [finding["kind"] for finding in report["findings"]] == ["gpu-busy"] and "done" in done.stdout

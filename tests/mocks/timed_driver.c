@@ -114,6 +114,9 @@ CUresult cuLaunchKernel(CUfunction function, unsigned gx, unsigned gy, unsigned 
                         unsigned bz, unsigned shared, CUstream stream, void **arguments, void **extra) {
   REPORTED(cuLaunchKernel, (spin_until(now() + 20000), queue((char *)function, 0, shared * 1000ull, data.correlationId)));
 }
+CUresult cuGraphLaunch(CUgraphExec graph, CUstream stream) {
+  REPORTED(cuGraphLaunch, queue("_Z6replayPf", 0, 4000000, data.correlationId));
+}
 CUresult cuMemcpyDtoH(void *to, CUdeviceptr from, size_t bytes) {
   REPORTED(cuMemcpyDtoH_v2, (queue(NULL, bytes, 2000 + bytes / 10, data.correlationId), spin_until(busy_until + 20000)));
 }

@@ -17,6 +17,7 @@ int main(int count, char **words) {
     for (int i = 0; i < 200 * IS("host-sync"); i++) cuMemcpyDtoH(NULL, 0, 4); /* host-sync */
     if (IS("transfer-bound")) cuMemcpyDtoH(NULL, 0, 64 << 20); /* transfer-bound */
     if (IS("allocator-churn")) cuMemFree(0); /* allocator-churn */
+    if (IS("graphs")) cuGraphLaunch(NULL, NULL);
   }
   cuCtxSynchronize();
   puts("done");

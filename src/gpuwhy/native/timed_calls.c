@@ -10,6 +10,7 @@ typedef struct {
 } TimedCall;
 
 _Atomic uint64_t launches;
+_Atomic bool has_graphs;
 bool wants_stacks;
 static _Atomic unsigned char treatments[MAX_IDS];
 static const char *const TIMED_PARTS[] = {"Memcpy",    "Memset",       "Synchronize", "MemAlloc",
@@ -21,6 +22,7 @@ static Treatment treatment_of(uint32_t id, const char *name) {
   Treatment found = strstr(name, "Launch") && !strstr(name, "Host") ? LAUNCH : IGNORED;
   for (size_t part = 0; part < sizeof TIMED_PARTS / sizeof *TIMED_PARTS; part++)
     if (strstr(name, TIMED_PARTS[part])) found = TIMED;
+  if (strstr(name, "GraphLaunch") || strstr(name, "GraphInstantiate")) has_graphs = true;
   if (found != IGNORED) names_write("call\t%u %s\n", id, name);
   return treatments[id] = found;
 }

@@ -30,6 +30,7 @@ void detach_if_asked(void);
 
 /* timed_calls.c */
 extern _Atomic uint64_t launches;
+extern _Atomic bool has_graphs;
 extern bool wants_stacks;
 void CUPTIAPI time_call(void *unused, CUpti_CallbackDomain domain, CUpti_CallbackId id, const void *given);
 

@@ -79,7 +79,8 @@ static void close_window(bool detaches) {
   if (!is_subscribed) return;
   leave_window(CLOSED);
   name_cards();
-  if (detaches) {
+  /* A graph keeps writing its times into CUPTI's buffers, and faults on the GPU once detaching has freed them. */
+  if (detaches && !has_graphs) {
     should_detach = true;
     listen(true);
   } else {

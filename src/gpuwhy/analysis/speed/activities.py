@@ -33,7 +33,8 @@ _PLACES = {
     Doing.LOADING: r"/torch/utils/data/|:enumerate\(DataLoader\)|/torch/serialization.py:load$"
     r"|/(PIL|h5py|webdataset|pandas/io|nvidia/dali|torchvision/io|torchvision/datasets|torchdata)/"
     r"|/datasets/(arrow_dataset|iterable_dataset)|/numpy/lib/_?npyio|/queue.py:(Queue.)?get$",
-    Doing.COMPILING: r"/_dynamo/convert_frame|/_inductor/(compile_fx|runtime/benchmarking|async_compile)"
+    Doing.COMPILING: r"/_dynamo/convert_frame|/_inductor/(runtime/benchmarking|async_compile)"
+    r"|/_inductor/compile_fx(?!.*:(cudagraphify|run$))"  # Those two replay a CUDA graph in every step.
     r"|\(dynamo_timed\)|/triton/(compiler/|runtime/autotuner.py:.*bench)"
     r"|triton_heuristics.py:.*autotune_to_one",
     Doing.REPLICATING: r"/nn/parallel/replicate.py|:Broadcast$",

@@ -6,12 +6,7 @@ import ctypes
 import os
 from typing import Any
 
-import torch
-
 from ..internals import profiling
-
-# Before this version, detaching CUPTI can crash a program that has CUDA graphs.
-SAFE_WITH_GRAPHS = (12, 6)
 
 
 class TimerLink:
@@ -29,9 +24,9 @@ class TimerLink:
             self.is_open = self._library.gpuwhy_open_window()
 
     def close(self, has_graphs: bool) -> None:
-        version = tuple(int(part) for part in (torch.version.cuda or "0.0").split(".")[:2])
+        """Detaching CUPTI can crash a program that has CUDA graphs, so there it only stops recording."""
         if self._is_usable() and not self.has_yielded:
-            self._library.gpuwhy_close_window(not has_graphs or version >= SAFE_WITH_GRAPHS)
+            self._library.gpuwhy_close_window(not has_graphs)
         self.is_open = False
 
     def _is_usable(self) -> bool:

@@ -56,6 +56,9 @@ def _fixes(account: Account) -> list[str]:
     fixes += ["turn off anomaly detection, which checks each operator"] * bool(facts.get("detects_anomalies"))
     if account.part_doing(Cause.LAUNCHES, Doing.OPTIMIZER) >= 0.3:
         fixes.append("give the optimizer fused=True, or foreach=True where it has no fused form")
+    if account.count(account.calls("GraphLaunch")):
+        whole = "capture the whole step, with the loss and an optimizer with capturable=True"
+        return [*fixes, f"only a part runs as a CUDA graph: {whole if facts.get('trains') else 'capture the rest too'}"]
     graph = 'torch.compile(model, mode="reduce-overhead")'
     catch = "shapes must stay the same, and each call overwrites the last one's outputs"
     if facts.get("trains"):

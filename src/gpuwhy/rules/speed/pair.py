@@ -103,7 +103,8 @@ def _differences(a: Conditions, b: Conditions) -> list[dict[str, Any]]:
 
 
 def _are_close(one: float | None, other: float | None) -> bool:
-    return one is not None and other is not None and abs(one - other) <= WORTH_TELLING * max(one, other)
+    """A figure that one side could not measure is no difference."""
+    return one is None or other is None or abs(one - other) <= WORTH_TELLING * max(one, other)
 
 
 def _set_up(side: Conditions) -> dict[str, Any]:
