@@ -125,3 +125,16 @@ def test_a_trace_of_torch_profiler():
 def test_two_profiles_differ_in_the_share_that_grew(tmp_path):
     report = compared(*(unpacked(f"profiles/{name}", tmp_path) for name in ("busy", "transfer-bound")))
     assert "copies" in report["findings"][0]["title"] + report["findings"][0]["explanation"][0]
+
+
+def test_the_export_has_no_overlap_on_a_track_and_reads_back(runner):
+    exported = runner.directory / "exported.json"
+    record = unpacked("profiles/data-parallel", runner.directory)
+    exported.write_text(runner.command("report", record, "--format", "perfetto").stdout)
+    ends = {}
+    for event in json.loads(exported.read_text())["traceEvents"]:
+        if event.get("cat") in ("cuda_driver", "kernel", "gpu_memcpy"):
+            track = event["pid"], event["tid"]
+            assert event["ts"] >= ends.get(track, 0) - 1e-4
+            ends[track] = event["ts"] + event["dur"]
+    assert len(ends) > 2 and report_on_trace(exported).findings[0].kind == "data-parallel"

@@ -13,7 +13,26 @@ from gpuwhy.traces.timeline import Timeline, Work
 
 _COPIES = {Work.TO_DEVICE: "HtoD", Work.TO_HOST: "DtoH", Work.TO_PEER: "PtoP", Work.ON_DEVICE: "DtoD"}
 _TRACKS = 100  # Each process's host is followed by its cards.
+_LANES = 1000
 Event = dict[str, Any]
+
+
+class _Lanes:
+    """Perfetto drops spans that overlap on one track, as the calls of several threads and a graph's kernels do."""
+
+    def __init__(self) -> None:
+        self.names: dict[tuple[int, int], str] = {}
+        self._ends: dict[tuple[int, str], dict[tuple[int, int], int]] = {}
+
+    def free(self, row: tuple[int, str], start: int, end: int) -> tuple[int, int]:
+        """A track of that process and name. The spans must come in the order of their starts."""
+        ends = self._ends.setdefault(row, {})
+        track = next((track for track, last in ends.items() if last <= start), None)
+        if track is None:
+            track = (row[0], row[0] * _LANES + len(self.names))
+            self.names[track] = row[1]
+        ends[track] = end
+        return track
 
 
 def write(timelines: Iterable[Timeline], stream: TextIO) -> None:
@@ -42,17 +61,21 @@ def _events(timeline: Timeline, host: int) -> Iterator[Event]:
         frame = timeline.stacks.tree.frames[node]
         name = f"{frame.file}({frame.line}): {frame.function}" if frame.file else frame.function
         yield span("python_function", name, (host, host), start, end)
+    lanes = _Lanes()
     for start, end, name, correlation in timeline.calls.tolist():
-        yield span(
-            "cuda_driver", timeline.call_names.get(name, "?"), (host, host + 1), start, end, correlation=correlation
-        )
+        track = lanes.free((host, "driver calls"), start, end)
+        yield span("cuda_driver", timeline.call_names.get(name, "?"), track, start, end, correlation=correlation)
     for start, end, size, name, correlation, stream, device, kind, is_pageable in timeline.work.tolist():
         about = {"correlation": correlation, "stream": stream, "device": device, "bytes": size}
         copy = f"Memcpy {_COPIES.get(kind)}" + " (Pageable)" * is_pageable
         category, label = (
             ("kernel", timeline.work_names.get(name, "?")) if kind == Work.KERNEL else ("gpu_memcpy", copy)
         )
-        yield span(category, label, (host + 1 + device, stream), start, end, **about)
+        yield span(
+            category, label, lanes.free((host + 1 + device, f"stream {stream}"), start, end), start, end, **about
+        )
+    for (pid, tid), name in {(host, host): "stack", **lanes.names}.items():
+        yield {"ph": "M", "name": "thread_name", "pid": pid, "tid": tid, "args": {"name": name}}
 
 
 def _names(timeline: Timeline, host: int) -> Iterator[Event]:
@@ -60,8 +83,6 @@ def _names(timeline: Timeline, host: int) -> Iterator[Event]:
     cards = {host + 1 + device: f"cuda:{device}" for device in set(timeline.work["device"].tolist())}
     for pid, name in {host: "host", **cards}.items():
         yield {"ph": "M", "name": "process_name", "pid": pid, "args": {"name": whose + name}}
-    for tid, name in ((host, "stack"), (host + 1, "driver calls")):
-        yield {"ph": "M", "name": "thread_name", "pid": host, "tid": tid, "args": {"name": name}}
 
 
 def _stack_spans(timeline: Timeline, origin: int) -> list[tuple[int, int, int]]:
