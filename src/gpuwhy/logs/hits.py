@@ -83,9 +83,9 @@ def _hits_at(lines: Sequence[Line], position: int, column: int, phrase: bytes) -
     if "\n" in passage.phrase and len(line.text) < MIN_WRAPPED_LINE and line.text[-1] in ".:!?":
         return
     for signature in phrases()[phrase]:
-        if (groups := _groups_if_confirmed(signature, passage)) is None:
+        if (groups := _groups_if_confirmed(signature.id, passage)) is None:
             continue
-        hit = Hit(signature, line.with_inner_origin(), _excerpt(line.text, column), passage.onward, groups)
+        hit = Hit(signature, line.with_inner_origin(), _excerpt(line.text, column), passage.onward, dict(groups))
         hit.is_talk = mentions.is_talk(passage)
         if signature.role != "hint":
             is_anomaly = signature.id == "nan-gradient"
@@ -95,7 +95,9 @@ def _hits_at(lines: Sequence[Line], position: int, column: int, phrase: bytes) -
         yield hit
 
 
-def _groups_if_confirmed(signature: Signature, passage: Passage) -> dict[str, str] | None:
+@functools.lru_cache(maxsize=256)  # The ranks of a job all print the same lines.
+def _groups_if_confirmed(name: str, passage: Passage) -> dict[str, str] | None:
+    signature = catalogue.signatures()[name]
     match = passage.touching(signature.pattern) if signature.pattern else None
     if (signature.pattern and not match) or (signature.unless and passage.touching(signature.unless)):
         return None

@@ -33,12 +33,18 @@ class Passage:
         earlier = [line.text[-BEFORE:] for line in lines[max(0, position - MAX_LINES) : position]]
         later = [line.text[:AFTER] for line in lines[position + 1 : position + MAX_LINES]]
         # A line break is a real one, or stands for a space, or cuts a word.
-        self._readings = [
+        self._readings = tuple(
             (joint.join([*earlier, self.lead])[-BEFORE:], joint.join([self.rest, *later])[:AFTER])
             for joint in ("\n", " ", "")
-        ]
+        )
         self.before, self.onward = self._readings[0]
         self.phrase = self.onward[: column_of_letter(self.onward, letters - 1) + 1]
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Passage) and vars(self) == vars(other)
+
+    def __hash__(self) -> int:
+        return hash(self._readings[0])
 
     def touching(self, pattern: str, group: int | str = 0) -> re.Match[str] | None:
         """A match of which this group overlaps the phrase."""
