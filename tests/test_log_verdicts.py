@@ -180,3 +180,11 @@ def test_a_known_fault_takes_the_blame_only_where_the_log_points_at_it():
 def test_talk_alone_is_a_warning():
     finding = first_of("Now and then my job dies with an illegal memory access.")
     assert (finding.kind, finding.severity) == ("illegal-address", "warning")
+
+
+@pytest.mark.parametrize("warning", [name for name, entry in catalogue.signatures().items() if entry.quotes])
+def test_a_warning_does_not_hide_another_kind_of_fault_in_the_next_line(warning):
+    signatures = catalogue.signatures()
+    faults = [s.id for s in signatures.values() if s.role == "cause" and s.kind not in signatures[warning].quotes]
+    found = {name: scan_text(f"{EXAMPLES[warning]}\n{EXAMPLES[name]}").hits for name in faults}
+    assert [name for name in faults if name not in [hit.signature.id for hit in found[name]]] == []

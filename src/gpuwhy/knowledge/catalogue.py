@@ -37,6 +37,7 @@ class Signature:
     role: str = "cause"
     title: str = ""
     pattern: str | None = None
+    quotes: list[str] = field(default_factory=list)
     unless: str | None = None
     recovers: str | None = None
     notes: list[str] = field(default_factory=list)

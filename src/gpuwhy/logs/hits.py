@@ -50,8 +50,9 @@ def sieve() -> Sieve:
 
 
 @functools.cache
-def _quoting_patterns() -> list[str]:
-    return [pattern for entry in catalogue.signatures().values() if "(?P<quoted>" in (pattern := entry.pattern or "")]
+def _patterns_that_quote(kind: str | None) -> list[str]:
+    entries = [entry for entry in catalogue.signatures().values() if not entry.quotes or kind in entry.quotes]
+    return [pattern for entry in entries if "(?P<quoted>" in (pattern := entry.pattern or "")]
 
 
 def hits_among(
@@ -106,7 +107,8 @@ def _groups_if_confirmed(name: str, passage: Passage) -> dict[str, str] | None:
         is_identifier |= passage.lead.endswith("test_")
         if is_identifier or mentions.is_code_or_denial(passage):
             return None
-        if any(passage.touching(other, "quoted") for other in _quoting_patterns() if other != signature.pattern):
+        quoting = _patterns_that_quote(signature.kind)
+        if any(passage.touching(other, "quoted") for other in quoting if other != signature.pattern):
             return None
     groups = match.groupdict() if match else {}
     return {name: value for name, value in groups.items() if value is not None and name != "quoted"}
