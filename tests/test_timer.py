@@ -2,31 +2,22 @@
 
 import json
 import shutil
-import subprocess
 
 import pytest
-from harness import ROOT, environment_with
+from harness import environment_with
+from mock_toolkit import MOCKS, build, needs_headers_of
 
 from gpuwhy.native import building
 from gpuwhy.rules.speed.report import report_on_trace
 
-MOCKS = ROOT / "tests" / "mocks"
-FOLDERS = building.include_folders(building.TIMER)
-pytestmark = pytest.mark.skipif(not FOLDERS or not shutil.which("cc"), reason="needs a C compiler and CUPTI's headers")
+pytestmark = needs_headers_of(building.TIMER)
 
 
 @pytest.fixture(scope="module")
 def mock(tmp_path_factory):
     home = tmp_path_factory.mktemp("timed-toolkit")
-    compile_c, driver = ["cc", "-g", "-pthread", *(f"-I{folder}" for folder in FOLDERS)], home / "libcuda.so.1"
-    library = ["-shared", "-fPIC", "-Wl,-soname,libcuda.so.1", MOCKS / "timed_driver.c", "-o", driver, "-ldl"]
-    subprocess.run([*compile_c, *library], check=True)
-    (home / "libcupti.so.99").symlink_to(driver)
-    for name, flags in (("app", []), ("plain", ["-g0"])):
-        program = [MOCKS / "timed_user.c", driver, f"-Wl,-rpath,{home}", "-o", home / name]
-        subprocess.run([*compile_c, *flags, *program], check=True)
     shutil.copy(MOCKS / "pynvml.py", home)
-    return home
+    return build(home, building.TIMER, "timed_driver.c", "timed_user.c", {"app": [], "plain": ["-g0"]})
 
 
 @pytest.fixture

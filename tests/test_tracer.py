@@ -2,38 +2,24 @@
 
 import json
 import re
-import shutil
 import subprocess
 import sys
 
 import pytest
-from harness import ROOT, environment_with
+from harness import environment_with
+from mock_toolkit import MOCKS, build, needs_headers_of
 
 from gpuwhy.launch import tracer
 from gpuwhy.native import building
 from gpuwhy.native.calls import CALLS
 
-MOCKS = ROOT / "tests" / "mocks"
-FOLDERS = building.include_folders(building.TRACER)
-pytestmark = pytest.mark.skipif(not FOLDERS or not shutil.which("cc"), reason="needs a C compiler and CUPTI's headers")
+pytestmark = needs_headers_of(building.TRACER)
 
 
 @pytest.fixture(scope="module")
 def mock(tmp_path_factory):
-    """A toolkit whose CUPTI is the mock driver too, and a program that uses it."""
-    home = tmp_path_factory.mktemp("toolkit")
-    compile_c = ["cc", "-g", "-pthread", *(f"-I{folder}" for folder in FOLDERS)]
-    driver = home / "libcuda.so.1"
-    subprocess.run(
-        [*compile_c, "-shared", "-fPIC", "-Wl,-soname,libcuda.so.1", MOCKS / "driver.c", "-o", driver, "-ldl"],
-        check=True,
-    )
-    (home / "libcupti.so.99").symlink_to(driver)
-    for name, flags in (("app", []), ("optimised", ["-O2"]), ("plain", ["-g0"])):
-        subprocess.run(
-            [*compile_c, *flags, MOCKS / "driver_user.c", driver, f"-Wl,-rpath,{home}", "-o", home / name], check=True
-        )
-    return home
+    programs = {"app": [], "optimised": ["-O2"], "plain": ["-g0"]}
+    return build(tmp_path_factory.mktemp("toolkit"), building.TRACER, "driver.c", "driver_user.c", programs)
 
 
 @pytest.fixture

@@ -80,7 +80,8 @@ class Parts:
         small = queuing(np.isin(work["kind"], (Work.TO_HOST, Work.TO_DEVICE)) & ~large)
         waits = timeline.calls_named("Synchronize") | reads | (blocking & small)
         # A copy without non_blocking=True ends with a wait for its stream.
-        copy_calls = queuing(large) | (np.roll(queuing(large), 1) & timeline.calls_named("StreamSynchronize"))
+        copy_calls = queuing(large)
+        copy_calls |= np.roll(copy_calls, 1) & timeline.calls_named("StreamSynchronize")
         allocations = timeline.calls_named("Alloc", "Malloc", "Free", "MemMap", "MemUnmap", "MemCreate", "MemRelease")
         computing = (work["kind"] <= Work.ON_DEVICE) & ~communicating
         return cls(computing, communicating, large, waits & ~copy_calls, copy_calls, allocations)

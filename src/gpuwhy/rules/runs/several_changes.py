@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from gpuwhy.analysis.findings import Finding, Fix
 from gpuwhy.analysis.runs.setups import Change
+from gpuwhy.rules.runs import telling
 
 # Causes that a machine cannot explain need no run to tell its parts apart.
 _MAY_BE_THE_MACHINE = ("kernel", "precision", None)
@@ -25,7 +26,7 @@ def add_to(finding: Finding, changes: list[Change]) -> None:
     finding.explanation.append(f"{together}, so {card} cannot be blamed yet")
     finding.evidence["hardware_is_confounded"] = True
     side = finding.evidence["side"] if finding.cause == "kernel" else "B"
-    other = "A" if side == "B" else "B"
+    other = telling.other(side)
     movable = [f"{change.what} {change.a if other == 'A' else change.b}" for change in rest if change.group != "driver"]
     suspects = f"{card} or its driver" if any(change.group == "driver" for change in rest) else card
     if movable:

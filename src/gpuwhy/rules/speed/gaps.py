@@ -10,10 +10,10 @@ from gpuwhy.analysis.speed.conditions import Conditions
 from gpuwhy.analysis.speed.ranks import Job
 from gpuwhy.analysis.speed.slices import Cause
 from gpuwhy.analysis.wording import counted, duration
+from gpuwhy.machine.cards import BUSY_PERCENT
 from gpuwhy.record.reader import Record
 
 FEW_STEPS = 5
-IN_USE_PERCENT = 20
 
 
 def of_any_timeline(account: Account) -> Iterator[str]:
@@ -49,7 +49,7 @@ def of_a_record(account: Account, conditions: Conditions, record: Record, job: J
         yield "Lines: none of the program's own were on the stacks, as in Python without torch."
     own = int(account.timeline.is_native)  # It may have started CUDA by the time of the survey.
     if any(
-        (gpu["processes"] or 0) > own and (gpu["utilisation"] or 0) >= IN_USE_PERCENT for gpu, _ in conditions.cards()
+        (gpu["processes"] or 0) > own and (gpu["utilisation"] or 0) >= BUSY_PERCENT for gpu, _ in conditions.cards()
     ):
         yield "Other programs' share: they were using the card at the start, and their turns count as work here."
     if job.processes > max(1, len(job.paces)):
