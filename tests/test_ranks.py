@@ -30,6 +30,7 @@ JOB = """
             optimizer.step()
             if not skips:
                 dist.all_reduce(loss.detach())
+        del model  # If DDP outlives the group, torch can deadlock in freeing it.
         dist.destroy_process_group()
     """
 FORKED = "torch.multiprocessing.start_processes(work, (os.path.abspath('store'),), 2, start_method='fork')"
