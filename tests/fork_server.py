@@ -4,6 +4,7 @@ Starting Python and torch afresh takes seconds, and most tests are not about the
 """
 
 import atexit
+import faulthandler
 import json
 import os
 import sys
@@ -12,6 +13,8 @@ import traceback
 import torch
 import torch._dynamo
 
+TIME_LIMIT_SECONDS = 150
+
 
 def run_program(request):
     os.chdir(request["directory"])
@@ -19,6 +22,7 @@ def run_program(request):
     for descriptor, name in ((1, "stdout"), (2, "stderr")):
         os.dup2(os.open(name, os.O_WRONLY | os.O_CREAT | os.O_TRUNC), descriptor)
     atexit._clear()
+    faulthandler.dump_traceback_later(TIME_LIMIT_SECONDS, exit=True)  # A hang fails its test, and shows where.
     torch.set_num_threads(1)
     if request["environment"]:
         from gpuwhy.probes import startup

@@ -133,6 +133,7 @@ class Runner:
         report = diagnose(open_record(record))
         save_reproducers(report.findings)
         streams = [(self.directory / name).read_text() for name in ("stdout", "stderr")]
+        assert "Timeout (0:" not in streams[1], streams[1][-5000:]
         result = Result(status, *streams, json.loads(json_report.render(report)), script.read_text())
         return result if probes_may_fail else _checked(result)
 

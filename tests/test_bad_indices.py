@@ -108,6 +108,8 @@ def test_position_count_origin_and_the_cpu_are_reported(watch):
         ("F.cross_entropy(randn(3, 3), torch.tensor([0, 255, 1], device=device))", "ignore-value"),
         ("F.embedding(torch.tensor([0, 9, 3], device=device), randn(9, 2))", "table-too-small"),
         ("F.embedding(torch.arange(12, device=device)[None], randn(9, 2))", "sequence-too-long"),
+        ("F.embedding(torch.arange(10, device=device)[None], randn(9, 2))", "sequence-too-long"),
+        ("F.embedding(torch.tensor([[0, 3, 1, 2]], device=device), randn(3, 2))", "table-too-small"),
         ("randn(4)[torch.tensor([0, 77], device=device)]", "size-mismatch"),
     ],
 )

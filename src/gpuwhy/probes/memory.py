@@ -30,7 +30,7 @@ class MemoryLog:
         if not torch.cuda.is_initialized():
             return
         self._rounds += 1
-        self.recent.append((step, internals.allocated_bytes(torch.cuda.current_device())))
+        self.recent.append((step, internals.allocated_bytes(torch.cuda.current_device())["current"]))
         if self._rounds % self._stride == 0:
             self.samples.append(self.recent[-1])
             if len(self.samples) > MAX_SAMPLES:

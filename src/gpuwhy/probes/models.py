@@ -117,7 +117,7 @@ def is_wrapper(module: Any) -> bool:
     return type(module).__name__ in _WRAPPERS
 
 
-def _unwrapped(module: torch.nn.Module) -> torch.nn.Module:
+def unwrapped(module: torch.nn.Module) -> torch.nn.Module:
     while is_wrapper(module):
         module = next(module.children())
     return module
@@ -140,7 +140,7 @@ class Models:
     def path(self, module: torch.nn.Module | None, root: torch.nn.Module | None) -> str | None:
         if module is None:
             return None
-        module = _unwrapped(module)
+        module = unwrapped(module)
         if self._known_path(module) is None and root is not None:
             self._name_parts(root)
         return self._known_path(module) or type(module).__name__
@@ -162,7 +162,7 @@ class Models:
         return path if reference is not None and reference() is module else None
 
     def _name_parts(self, root: torch.nn.Module) -> None:
-        root = _unwrapped(root)
+        root = unwrapped(root)
         if self._known_path(root) not in (None, type(root).__name__):
             return  # It is part of a larger model, whose paths are the better ones.
         paths = self._paths

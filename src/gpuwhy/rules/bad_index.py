@@ -68,7 +68,7 @@ def _likely_slip(event: Event) -> tuple[str, str, list[Fix]]:
     counts_positions = (
         bool(event["shape"])
         and value == size
-        and largest > size
+        and (largest > size or event["position"][-1] == event["shape"][-1] - 1)
         and largest - event["smallest"] + 1 == event["shape"][-1]
     )
     if role != "label" and (counts_positions or _POSITIONS.search(event["module"] or "")):

@@ -10,6 +10,7 @@ import torch
 
 from .. import internals, sites, tensors
 from ..operators import OperatorInfo
+from ..scans import finite
 from ..storage_table import StorageTable
 from ..tensors import Census
 from . import blame
@@ -73,6 +74,8 @@ class Tracker:
         targets = [tensor for tensor in info.targets(args, kwargs) if tensors.is_checked(tensor)]
         if sum(map(tensors.size_in_bytes, targets)) > self.limits.copied:
             return {}
+        if len(targets) > finite.MAX_SINGLY and not any(map(torch.is_complex, targets)):
+            return dict(zip(map(id, targets), internals.copies_of(targets)))
         return {id(tensor): tensor.clone() for tensor in targets}
 
     def after(
@@ -94,16 +97,17 @@ class Tracker:
         if is_simple and not self.labels.nonfinite:  # Nearly every call, so it gets the shortest way.
             if not tensors.is_checked(output):
                 return
-            if tensors.surely_finite(output):
+            if finite.surely_finite((output,)):
                 self._remember(Invocation(info, args, kwargs, output))
                 return
         results = info.results(output, args, kwargs)
         checked = [(position, result) for position, result in enumerate(results) if tensors.is_checked(result)]
-        if len(checked) > 8 and _all_surely_finite([result for _, result in checked]):
+        all_finite = not checked or finite.surely_finite([result for _, result in checked])
+        if all_finite and len(checked) > finite.MAX_SINGLY:
             return
         clean = True
         for position, result in checked:
-            found = tensors.census(result)
+            found = tensors.CLEAN if all_finite else tensors.census(result)
             if found is not tensors.CLEAN and any(found):
                 clean = False
                 self._label(info, args, kwargs, copies, position, result, found)
@@ -275,13 +279,6 @@ def _with_copies(args: Any, copies: dict[int, torch.Tensor]) -> Any:
 
 def _fills_its_memory(tensor: torch.Tensor) -> bool:
     return bool(tensors.size_in_bytes(tensor) >= tensor.untyped_storage().nbytes())
-
-
-def _all_surely_finite(results: list[torch.Tensor]) -> bool:
-    first = results[0]
-    if any(result.device != first.device or result.dtype != first.dtype for result in results):
-        return False
-    return tensors.surely_finite(torch.stack(internals.foreach_norm(results)))
 
 
 def looks_like_a_mask(values: torch.Tensor) -> bool:

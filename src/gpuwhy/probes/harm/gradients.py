@@ -8,8 +8,8 @@ from typing import Any, NamedTuple
 import torch
 
 from .. import tensors
-from . import squares
-from .reading import readable
+from ..scans import squares
+from ..scans.reading import readable
 
 MAX_POOLED_ELEMENTS = 8192
 MIN_POOL = 16

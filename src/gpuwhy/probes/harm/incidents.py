@@ -13,7 +13,7 @@ from .. import internals, journal, sites, tensors
 from ..deep.births import Place, Trail
 from ..experiments import trials
 from ..light.isolation import isolated
-from . import reading
+from ..scans import reading
 
 if TYPE_CHECKING:
     from ..process import Process

@@ -67,4 +67,7 @@ def _is_behind(weights: list[torch.Tensor]) -> bool:
 def _has_room(weights: list[torch.Tensor]) -> bool:
     """The activations are gone by now, and the copy takes their place."""
     device, *others = set(map(torch.Tensor.get_device, weights))
-    return not others and internals.bytes_below_peak(device) >= ROOM_IN_WEIGHTS * sum(map(_size, weights))
+    if others:
+        return False
+    allocated = internals.allocated_bytes(device)
+    return bool(allocated["peak"] - allocated["current"] >= ROOM_IN_WEIGHTS * sum(map(_size, weights)))

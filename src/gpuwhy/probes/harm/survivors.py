@@ -10,7 +10,7 @@ import torch
 from .. import sites, tensors
 from ..deep.births import Origin
 from ..light.tape import Tape
-from .reading import Reading, nonfinite_among
+from ..scans.reading import Reading, nonfinite_among
 
 if TYPE_CHECKING:
     from ..watch import Watch

@@ -14,10 +14,10 @@ import torch
 from .. import internals, journal, sites, tensors
 from ..deep.births import Origin, Trail
 from ..failsafe import StopProgram
+from ..scans.reading import Reading, nonfinite_among, readable
 from ..sites import Site
 from . import rewind
 from .gradients import Layout, gradients_of
-from .reading import Reading, nonfinite_among, readable
 from .steps import StepCounter
 from .weights import Weights
 

@@ -12,7 +12,7 @@ import torch
 from .. import internals, sites, tensors
 from ..deep.births import Birth, Origin, Place, Trail
 from ..experiments import optimizer_trial
-from .reading import Reading, nonfinite_among, readable
+from ..scans.reading import Reading, nonfinite_among, readable
 
 if TYPE_CHECKING:
     from ..watch import Watch

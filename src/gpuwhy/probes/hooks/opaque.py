@@ -15,6 +15,7 @@ from ..light.tape import Tape
 from ..process import Process
 from ..thread_state import local
 from .calls import taped_call
+from .captures import follow_captures
 from .dynamo import hide_probes
 
 Function = Callable[..., Any]
@@ -77,25 +78,14 @@ _COMPILED = (
 
 
 def _wrap_graphs(process: Process) -> None:
-    graph: Any = torch.cuda.CUDAGraph
-    begin, end = graph.capture_begin, graph.capture_end
-
-    @functools.wraps(begin)
-    def capture_begin(*args: Any, **kwargs: Any) -> None:
+    def announce() -> None:
         journal.blind_spot(
             "What runs inside CUDA graphs: their replays pass no Python, so their indices, loss, "
             "gradients and updates are not checked, and a NaN from one has no birth place."
         )
         process.has_graphs = True
-        begin(*args, **kwargs)
-        process.capturing += 1
 
-    @functools.wraps(end)
-    def capture_end(*args: Any, **kwargs: Any) -> None:
-        process.capturing = max(0, process.capturing - 1)
-        end(*args, **kwargs)
-
-    graph.capture_begin, graph.capture_end = capture_begin, capture_end
+    follow_captures(announce, lambda: process)
 
 
 def _without_mode(function: Function) -> Function:

@@ -283,13 +283,9 @@ def after_setup(optimizer: Any, callback: Callable[[], None]) -> Callable[[], No
     return lambda: delattr(optimizer, "_init_group")
 
 
-def allocated_bytes(device: int) -> int:
-    return int(C._cuda_memoryStats(device)["allocated_bytes"]["all"]["current"])
-
-
-def bytes_below_peak(device: int) -> int:
-    allocated = C._cuda_memoryStats(device)["allocated_bytes"]["all"]
-    return int(allocated["peak"] - allocated["current"])
+def allocated_bytes(device: int) -> dict[str, int]:
+    """Now ("current") and at most so far ("peak")."""
+    return dict(C._cuda_memoryStats(device)["allocated_bytes"]["all"])
 
 
 def replace_backward(wrap: Callable[[Callable[..., Any]], Callable[..., Any]]) -> None:

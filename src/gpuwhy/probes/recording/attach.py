@@ -13,6 +13,7 @@ from typing import Any
 import torch
 
 from .. import foreign, internals, journal
+from ..hooks.captures import follow_captures
 from ..hooks.dynamo import hide_probes
 from ..import_hook import after_import
 from ..settings import Settings
@@ -80,23 +81,11 @@ def _leave_out_compiled_code(recorder: Recorder, mode: RecordingMode) -> None:
 def _leave_out_graphs(recorder: Recorder) -> None:
     """During a capture, a fingerprint's kernels would become part of the graph, and a wait would break it."""
 
-    @contextlib.contextmanager
-    def beginning(*_: Any) -> Iterator[None]:
+    def announce() -> None:
         journal.blind_spot(_GRAPHS)
         recorder.give_up_operators(_GRAPHS)
-        recorder.capturing += 1
-        yield
 
-    @contextlib.contextmanager
-    def ending(*_: Any) -> Iterator[None]:
-        try:
-            yield
-        finally:
-            recorder.capturing = max(0, recorder.capturing - 1)
-
-    graph: Any = torch.cuda.CUDAGraph
-    graph.capture_begin = foreign.surrounded(graph.capture_begin, "", beginning)
-    graph.capture_end = foreign.surrounded(graph.capture_end, "", ending)
+    follow_captures(announce, lambda: recorder)
 
 
 def _leave_out_children(recorder: Recorder, mode: RecordingMode) -> None:

@@ -7,7 +7,7 @@ from typing import Any
 import torch
 
 from .. import internals
-from ..models import Models, is_wrapper
+from ..models import Models, unwrapped
 from ..storage_table import StorageTable
 from . import sketches
 
@@ -26,9 +26,7 @@ def named_tensors(models: Models, root: torch.nn.Module) -> list[tuple[str, torc
 
 def main_parts(root: torch.nn.Module) -> list[torch.nn.Module]:
     """The finest division of a model into at most MAX_GROUPS modules."""
-    while is_wrapper(root):
-        root = next(root.children())
-    parts = [root]
+    parts = [unwrapped(root)]
     while True:
         finer = [child for part in parts for child in (list(part.children()) or [part])]
         if len(finer) > MAX_GROUPS or finer == parts:

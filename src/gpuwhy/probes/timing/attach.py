@@ -14,6 +14,7 @@ from torch.optim.optimizer import register_optimizer_step_post_hook
 
 from .. import crashes, internals
 from ..failsafe import hide_frame
+from ..hooks.captures import follow_captures
 from ..hooks.dynamo import hide_probes
 from ..hooks.processes import follow_processes
 from ..import_hook import after_import
@@ -134,18 +135,7 @@ def _follow_optimizers() -> None:
 
 
 def _follow_captures() -> None:
-    graph: Any = torch.cuda.CUDAGraph
-    begin, end = graph.capture_begin, graph.capture_end
-
-    @functools.wraps(begin)
-    def capture_begin(*args: Any, **kwargs: Any) -> None:
+    def announce() -> None:
         _pacers[-1].circumstances.has_graphs = True
-        begin(*args, **kwargs)
-        _pacers[-1].capturing += 1
 
-    @functools.wraps(end)
-    def capture_end(*args: Any, **kwargs: Any) -> None:
-        _pacers[-1].capturing = max(0, _pacers[-1].capturing - 1)
-        end(*args, **kwargs)
-
-    graph.capture_begin, graph.capture_end = capture_begin, capture_end
+    follow_captures(announce, lambda: _pacers[-1])

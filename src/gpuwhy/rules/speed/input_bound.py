@@ -45,8 +45,8 @@ def examine(account: Account, conditions: Conditions) -> Iterator[Finding]:
         explanation.append("much of it goes to joining the samples into a batch")
     waiter = "The GPU" if account.has_gpu_times else "The program"
     title = f"{waiter} waits for data for {lost(account, Cause.INPUT)}"
-    fixes = _fixes(account, conditions)
-    pinning_saves = account.shares[Cause.TRANSFER] * (workers is not None and "pin_memory=True" in fixes[0])
+    fixes, offers_pinning = _fixes(account, conditions)
+    pinning_saves = account.shares[Cause.TRANSFER] * offers_pinning
     finding = loss(
         "input-bound", title, account, Cause.INPUT, explanation, fixes, lines, pinning_saves, workers=workers
     )
@@ -81,22 +81,26 @@ def _outside_the_loader(account: Account) -> Frame | None:
     return next((frame for frame in tree.outwards(node) if frame.owner == "user"), None)
 
 
-def _fixes(account: Account, conditions: Conditions) -> list[str]:
+def _fixes(account: Account, conditions: Conditions) -> tuple[list[str], bool]:
+    """And whether they add pinning to a loader that is known to lack it."""
     if account.timeline.is_native:
-        return ["read the next input in another thread, while the GPU works on this one"]
+        return ["read the next input in another thread, while the GPU works on this one"], False
     cheaper = "make a sample cheaper: decode and resize once, ahead of training, or augment whole batches on the GPU"
     workers, host = account.loader.get("workers"), conditions.inventory.host
     if workers is None:
-        return ["load in a DataLoader with num_workers above 0, or with more of them, and pin_memory=True", cheaper]
+        return [
+            "load in a DataLoader with num_workers above 0, or with more of them, and pin_memory=True",
+            cheaper,
+        ], False
     cores = int(min(filter(None, (host.get("cpus"), host.get("cpu_quota"), 64))))
     loading = account.step_ns * workers if workers else account.shares[Cause.INPUT]
     needed = math.ceil(loading / max(account.step_ns - account.shares[Cause.INPUT], 1)) + 1
     offered = min(needed, max(cores - 1, 1))
     if offered <= workers:
-        return [cheaper, f"give the job more cores: it has {cores}, and needs about {needed} workers"]
+        return [cheaper, f"give the job more cores: it has {cores}, and needs about {needed} workers"], False
     pinned = ", pin_memory=True" * (account.has_gpu_times and not account.loader["pin_memory"])
     catch = "each worker holds its own copy of the dataset, and an IterableDataset must split its data among them"
     more = f"DataLoader(..., num_workers={offered}{pinned}, persistent_workers=True); {catch}"
     if any(frame.file.endswith("transformers/trainer.py") for frame in account.timeline.stacks.tree.frames):
-        more = f"TrainingArguments(..., dataloader_num_workers={offered}); {catch}"
-    return [more] + [f"{cores} cores cannot hide it all, so also {cheaper}"] * (needed > offered)
+        more, pinned = f"TrainingArguments(..., dataloader_num_workers={offered}); {catch}", ""
+    return [more] + [f"{cores} cores cannot hide it all, so also {cheaper}"] * (needed > offered), bool(pinned)

@@ -6,7 +6,6 @@ PTX, which any driver compiles. It is held against torch before its first use, a
 
 from __future__ import annotations
 
-import ctypes
 import operator
 from array import array
 from collections.abc import Sequence
@@ -15,7 +14,7 @@ from typing import Any
 import torch
 
 from .. import internals
-from ..driver_calls import POINTER, WORD, driver_call
+from ..driver_calls import load_kernel
 
 MIN_TENSORS = 16
 _PER_LAUNCH, _BLOCKS, _THREADS, _LOADS = 250, 128, 256, 16
@@ -80,16 +79,7 @@ _kernels: dict[int, _Kernel | None] = {}
 
 class _Kernel:
     def __init__(self) -> None:
-        module, self._function = POINTER(), POINTER()
-        self._launch = driver_call("cuLaunchKernel", POINTER, *[WORD] * 7, POINTER, POINTER, POINTER)
-        load = driver_call("cuModuleLoadData", POINTER, ctypes.c_char_p)
-        find = driver_call("cuModuleGetFunction", POINTER, POINTER, ctypes.c_char_p)
-        if (
-            not load
-            or load(ctypes.byref(module), PTX.encode())
-            or find(ctypes.byref(self._function), module, b"squares")
-        ):
-            raise OSError("the driver does not load the kernel")
+        self._launch = load_kernel(PTX, "squares")
 
     def run(self, measured: Sequence[torch.Tensor], scalars: Sequence[torch.Tensor], stream: int) -> Any:
         if not all(map(_is_contiguous, measured)):
@@ -105,9 +95,7 @@ class _Kernel:
             table[0], table[1 : 1 + count] = results.data_ptr() + 4 * start, addresses[start : start + count]
             table[1 + _PER_LAUNCH : 1 + _PER_LAUNCH + len(own_sizes)] = own_sizes
             parameters = array("Q", [table.buffer_info()[0], table.buffer_info()[0] + 8])
-            if self._launch(
-                self._function, _BLOCKS, count, 1, _THREADS, 1, 1, 0, stream, parameters.buffer_info()[0], None
-            ):
+            if self._launch(_BLOCKS, count, 1, _THREADS, 1, 1, 0, stream, parameters.buffer_info()[0], None):
                 return None
         return results
 

@@ -1,0 +1,43 @@
+"""Follows the capture of CUDA graphs, during which a probe may launch and read nothing."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable
+from typing import Any, Protocol
+
+import torch
+
+from ..failsafe import hide_frame
+
+
+class Follower(Protocol):
+    capturing: int  # Open captures.
+
+
+def follow_captures(announce: Callable[[], None], follower: Callable[[], Follower]) -> None:
+    graph: Any = torch.cuda.CUDAGraph
+    begin, end = graph.capture_begin, graph.capture_end
+
+    @functools.wraps(begin)
+    def capture_begin(*args: Any, **kwargs: Any) -> None:
+        announce()
+        follower().capturing += 1
+        try:
+            begin(*args, **kwargs)
+        except BaseException as error:
+            follower().capturing -= 1
+            hide_frame(error)
+            raise
+
+    @functools.wraps(end)
+    def capture_end(*args: Any, **kwargs: Any) -> None:
+        try:
+            end(*args, **kwargs)
+        except BaseException as error:
+            hide_frame(error)
+            raise
+        finally:
+            follower().capturing = max(0, follower().capturing - 1)
+
+    graph.capture_begin, graph.capture_end = capture_begin, capture_end
