@@ -19,6 +19,7 @@ MAX_BYTES = 1 << 30
 MAX_NAMES_BYTES = 256 << 20
 FILE_HEAD = struct.Struct("<8sQIIII")
 HEAD = struct.Struct("<IIHHIIIQ")  # Size, number, kind, flags, thread, stack, operator, context.
+_SIZE_AND_KIND = struct.Struct("<I4xH")
 FAILURE, MARKS, NODE, EDGES, ACCESSES, OPERATOR, NOTE = range(0xFF00, 0xFF07)
 IS_BEGIN, IS_END, IS_CAPTURED, IS_LASTING, LACKS_ARGUMENTS, HAS_FAILED = 1, 2, 4, 8, 16, 32
 Head = tuple[int, int, int, int, int, int, int, int]
@@ -93,6 +94,18 @@ class Trace:
             yield head, offset + head_size
             offset += head[0]
         self.is_torn |= offset < end
+
+    def records_of(self, kinds: tuple[int, ...]) -> Iterator[tuple[int, int, int]]:
+        """The kind of each of these records, and where its payload begins and ends. Quicker than `records`."""
+        content, offset, end = self.content, FILE_HEAD.size, min(self.used, len(self.content))
+        unpack, head_size = _SIZE_AND_KIND.unpack_from, HEAD.size
+        while offset + head_size <= end:
+            size, kind = unpack(content, offset)
+            if size < head_size or offset + size > end:
+                break
+            if kind in kinds:
+                yield kind, offset + head_size, offset + size
+            offset += size
 
     def note_at(self, offset: int) -> bytes:
         """Empty if the process ended before it wrote that note."""

@@ -21,34 +21,34 @@ MAX_HITS = 16
 Entry = tuple[Operation, Access]
 
 
-@dataclass
+@dataclass(slots=True)
 class Race:
     first: Entry
     second: Entry
     is_certain: bool
     ordered_by: Origin | None  # A call that happens to wait between the two.
     last_wait: Any
+    strength: tuple[bool, bool]  # Whether nothing waits between them, and whether it is certain.
     count: int = 0
     last_counted: int = 0
 
-    @property
-    def strength(self) -> tuple[bool, bool]:
-        return self.ordered_by is None, self.is_certain
-
 
 class _Ranges:
-    """The latest access to each byte."""
+    """The latest access of one sort to each byte."""
 
-    __slots__ = ("ends", "entries", "starts")
+    __slots__ = ("ends", "entries", "is_certain", "mode", "starts")
 
-    def __init__(self) -> None:
+    def __init__(self, mode: str, is_certain: bool) -> None:
+        self.mode, self.is_certain = mode, is_certain
         self.starts: list[int] = []
         self.ends: list[int] = []
         self.entries: list[Entry] = []
 
     def put(self, start: int, end: int, entry: Entry) -> None:
         starts, ends, entries = self.starts, self.ends, self.entries
-        if not ends or ends[-1] <= start:
+        if not ends or ends[-1] <= start or starts[-1] < start < ends[-1] <= end:  # Most programs move forwards.
+            if ends and ends[-1] > start:
+                ends[-1] = start
             starts.append(start)
             ends.append(end)
             entries.append(entry)
@@ -65,9 +65,13 @@ class _Ranges:
             pieces.append((end, ends[last - 1], entries[last - 1]))
         starts[first:last], ends[first:last], entries[first:last] = zip(*pieces)
 
-    def within(self, start: int, end: int, limit: int | None) -> list[Entry]:
+    def within(self, access: Access) -> list[Entry]:
+        """For an access that starts below the last end."""
+        start, end = access.footprint.start, access.footprint.end
+        if self.starts[-1] <= start < end:
+            return [self.entries[-1]]
         first, last = bisect.bisect_right(self.ends, start), bisect.bisect_left(self.starts, end)
-        return self.entries[first : last if limit is None else min(last, first + limit)]
+        return self.entries[first : last if access.is_certain else min(last, first + MAX_RANGES_FOR_A_GUESS)]
 
 
 class _History:
@@ -77,98 +81,105 @@ class _History:
 
     def __init__(self) -> None:
         self.latest = 0
-        self.ranges: dict[tuple[str, bool], _Ranges] = {}
+        self.ranges: list[_Ranges] = []
         self.patterned: dict[tuple[Any, ...], Entry] = {}
-
-
-def _clash(one: str, other: str) -> bool:
-    return one is not other or (one is not READS and one is not UPDATES_ATOMICALLY)
 
 
 class Conflicts:
     def __init__(self) -> None:
-        self.races: dict[tuple[Any, Any], Race] = {}
+        self.races: dict[tuple[Any, ...], Race] = {}
         self.has_forgotten = False
 
     def touch(self, operation: Operation, accesses: list[Access]) -> None:
         stream = operation.stream
         for access in accesses:
-            histories = access.buffer.history
+            buffer, footprint, mode, entry = access.buffer, access.footprint, access.mode, (operation, access)
+            histories = buffer.history
             own = histories.get(stream)
-            if len(histories) > (own is not None):
-                self._check(operation, access)
-            if own is None or (own.latest <= stream.done and len(own.patterned) + len(own.ranges) > 8):
+            if mode is not READS:
+                buffer.is_only_read = False
+            # Reads do not race with each other, but a stream's first one clears away the finished streams.
+            if histories if own is None else (not buffer.is_only_read and len(histories) > 1):
+                self._check(entry)
+            if own is None or (own.patterned and own.latest <= stream.done and len(own.patterned) > 8):
                 own = histories[stream] = _History()
             own.latest = operation.tick
-            start, end, pattern = access.footprint
-            if pattern is None:
-                sort = access.mode, access.is_certain
-                (own.ranges.get(sort) or own.ranges.setdefault(sort, _Ranges())).put(start, end, (operation, access))
+            if footprint.pattern is not None:
+                self._keep_patterned(own, entry)
+                continue
+            for ranges in own.ranges:
+                if ranges.mode is mode and ranges.is_certain is access.is_certain:
+                    break
             else:
-                self._keep_patterned(own, operation, access)
+                own.ranges.append(ranges := _Ranges(mode, access.is_certain))
+            ranges.put(footprint.start, footprint.end, entry)
 
-    def _keep_patterned(self, history: _History, operation: Operation, access: Access) -> None:
-        history.patterned.pop(access[1:4], None)
-        history.patterned[access[1:4]] = operation, access
+    def _keep_patterned(self, history: _History, entry: Entry) -> None:
+        key = entry[1].footprint, entry[1].mode, entry[1].is_certain
+        history.patterned.pop(key, None)
+        history.patterned[key] = entry
         if len(history.patterned) > MAX_PATTERNS:
             oldest, _ = history.patterned.pop(next(iter(history.patterned)))
             self.has_forgotten |= oldest.tick > oldest.stream.done
 
-    def _check(self, operation: Operation, access: Access) -> None:
-        histories, stream, mode = access.buffer.history, operation.stream, access.mode
-        start, end, _ = access.footprint
-        limit = None if access.is_certain else MAX_RANGES_FOR_A_GUESS
-        for other, history in tuple(histories.items()):
+    def _check(self, latest: Entry) -> None:
+        operation, access = latest
+        stream, histories, mode, start = operation.stream, access.buffer.history, access.mode, access.footprint.start
+        finished = []
+        harmless = mode if mode is READS or mode is UPDATES_ATOMICALLY else None
+        for other, history in histories.items():
             if other is stream:
                 continue
             if history.latest <= other.done:
-                del histories[other]
-            elif history.latest > (ordered := max(other.done, stream.after.get(other, 0))):
-                for (earlier_mode, _), ranges in history.ranges.items():
-                    if ranges.ends[-1] > start and _clash(earlier_mode, mode):
-                        self._judge_unordered(ranges.within(start, end, limit), ordered, (operation, access))
+                finished.append(other)
+            elif history.latest > (ordered := stream.after.get(other, 0)):
+                if ordered < other.done:
+                    ordered = other.done
+                for ranges in history.ranges:
+                    if ranges.ends[-1] > start and ranges.mode is not harmless:
+                        self._judge(ranges.within(access), ordered, latest)
                 if history.patterned:
-                    entries = [entry for entry in history.patterned.values() if _clash(entry[1].mode, mode)]
-                    self._judge_unordered(entries, ordered, (operation, access))
+                    entries = [entry for entry in history.patterned.values() if entry[1].mode is not harmless]
+                    self._judge(entries, ordered, latest)
+        for other in finished:
+            del histories[other]
 
-    def _judge_unordered(self, entries: list[Entry], ordered: int, latest: Entry) -> None:
-        hits_left = MAX_HITS if latest[1].is_certain else 1
-        for earlier in entries:
-            if earlier[0].tick > ordered:
-                hits_left -= self._judge(earlier, latest)
-                if not hits_left:
-                    return
+    def _judge(self, entries: list[Entry], ordered: int, second: Entry) -> None:
+        """The entries are one stream's, whose operations are in order with this one up to the tick `ordered`."""
+        later, other = second
+        hits_left = MAX_HITS if other.is_certain else 1
+        operator = (later.node or later.origin).operator
+        for first in entries:
+            earlier, one = first
+            if earlier.tick <= ordered:
+                continue
+            if operator is not None and operator is (earlier.node or earlier.origin).operator:
+                continue  # A library's own streams, inside one operator.
+            is_dense = one.footprint.pattern is None and other.footprint.pattern is None
+            shared = is_dense or share_a_byte(one.footprint, other.footprint)
+            if shared is False:
+                continue
+            is_certain = one.is_certain and other.is_certain and shared is True
+            self._count(first, second, is_certain and UNKNOWN not in (earlier.stream.kind, later.stream.kind))
+            hits_left -= 1
+            if not hits_left:
+                return
 
-    def _judge(self, first: Entry, second: Entry) -> bool:
-        (earlier, one), (later, other) = first, second
-        operator = (earlier.node or earlier.origin).operator
-        if operator is not None and operator is (later.node or later.origin).operator:
-            return False  # A library's own streams, inside one operator.
-        is_dense = one.footprint.pattern is None and other.footprint.pattern is None
-        shared = is_dense or share_a_byte(one.footprint, other.footprint)
-        if shared is False:
-            return False
-        is_certain = (
-            bool(shared)
-            and one.is_certain
-            and other.is_certain
-            and UNKNOWN not in (earlier.stream.kind, later.stream.kind)
-        )
+    def _count(self, first: Entry, second: Entry, is_certain: bool) -> None:
+        earlier, later = first[0], second[0]
         ordered_by = earlier.stream.probably_done_by if earlier.tick <= earlier.stream.probably_done else None
-        key = _site(earlier), _site(later)
-        race = self.races.get(key)
+        one, other = earlier.origin, later.origin
+        key = (
+            one.operator.place if one.operator else one.stack, earlier.what, earlier.kernel,
+            other.operator.place if other.operator else other.stack, later.what, later.kernel,
+        )  # fmt: skip
+        race, strength = self.races.get(key), (ordered_by is None, is_certain)
         if race is None and len(self.races) >= MAX_RACES:
             self.has_forgotten = True
-            return True
-        if race is None or race.strength < (ordered_by is None, is_certain):
+            return
+        if race is None or race.strength < strength:
             wait = later.stream.last_wait
             recent_wait = wait if wait is not None and wait.tick > later.stream.done else None
-            race = self.races[key] = Race(first, second, is_certain, ordered_by, recent_wait)
-        race.count += race.last_counted != later.number
-        race.last_counted = later.number
-        return True
-
-
-def _site(operation: Operation) -> tuple[Any, ...]:
-    operator = operation.origin.operator
-    return operator.place if operator else operation.origin.stack, operation.what, operation.kernel
+            race = self.races[key] = Race(first, second, is_certain, ordered_by, recent_wait, strength)
+        if race.last_counted != later.number:
+            race.count, race.last_counted = race.count + 1, later.number

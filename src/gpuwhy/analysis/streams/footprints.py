@@ -6,6 +6,7 @@ import functools
 import itertools
 import math
 from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
 from typing import NamedTuple
 
 PERIOD_WORDS = 1024
@@ -20,7 +21,8 @@ class Strides(NamedTuple):
     repeats: tuple[tuple[int, int], ...]  # Stride and count, the widest first.
 
 
-class Footprint(NamedTuple):
+@dataclass(slots=True, unsafe_hash=True)  # Never changed, but a frozen one is slow to make.
+class Footprint:
     start: int
     end: int
     # None if it has no holes. A number has a bit for each word that a kernel touched, modulo the period.

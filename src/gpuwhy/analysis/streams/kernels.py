@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import json
 import struct
-from collections.abc import Iterator
 
 from gpuwhy.analysis.streams import footprints, signatures
 from gpuwhy.analysis.streams.footprints import Footprint
@@ -27,6 +26,7 @@ MAX_REMEMBERED = 4096
 _SPAN = struct.Struct("<QQQ128s")
 _MEASURED_MODES = (READS, WRITES, UPDATES_ATOMICALLY)
 _TENSOR_MAP_BYTES = 128
+_Word = tuple[int, str, bool]  # An argument's offset and mode, and whether it may be the address in a tensor map.
 
 
 class KernelAccesses:
@@ -34,11 +34,11 @@ class KernelAccesses:
         self._trace, self._buffers, self._static = trace, memory.live, memory.static
         self._tensors = Buffers()
         self._guessed: dict[tuple[int, bytes], list[Access]] = {}
-        self._versions = (0, 0)
+        self._version = 0
         self._measurements: dict[tuple[int, ...], tuple[int, int]] = {}  # By the launch's number and the graph's node.
         self._operators: dict[int, tuple[Operator, list[list[int]]]] = {}  # By thread.
         self.guessed_launches = self.measured_launches = 0
-        self._words: dict[int, list[tuple[int, str, bool]]] = {}
+        self._words: dict[int, list[_Word]] = {}
 
     def expect_measurement(self, start: int, end: int) -> None:
         self._measurements[struct.unpack_from("<QQ", self._trace.content, start)] = start + 16, end
@@ -46,7 +46,7 @@ class KernelAccesses:
     def of_launch(self, origin: Origin, number: int, node: int, kernel: int, arguments: bytes) -> list[Access]:
         if origin.operator is not None:
             return origin.operator.accesses
-        place = self._measurements.get((number, node))
+        place = self._measurements.get((number, node)) if self._measurements else None
         if place is None:
             self.guessed_launches += 1
             return self._guess(kernel, arguments)
@@ -66,16 +66,16 @@ class KernelAccesses:
 
     def _guess(self, kernel: int, arguments: bytes) -> list[Access]:
         """A pointer may be used up to the end of its buffer. Under PyTorch, that is the end of its tensor."""
-        versions = self._buffers.version, self._tensors.version
-        if versions != self._versions or len(self._guessed) > MAX_REMEMBERED:
-            self._versions, self._guessed = versions, {}
-        found = self._guessed.get((kernel, arguments))
+        version = self._buffers.version + self._tensors.version
+        if version != self._version or len(self._guessed) > MAX_REMEMBERED:
+            self._version, self._guessed = version, {}
+        key = kernel, arguments
+        found = self._guessed.get(key)
         if found is None:
-            found = self._guessed[kernel, arguments] = [access for access, _ in self._pointers(kernel, arguments)]
+            found = self._guessed[key] = self._pointers(self._words_of(kernel), arguments)
         return found
 
-    def _pointers(self, kernel: int, arguments: bytes) -> Iterator[tuple[Access, bool]]:
-        """Each comes with whether it may be the address in a tensor map."""
+    def _words_of(self, kernel: int) -> list[_Word]:
         if kernel not in self._words:
             self._words[kernel] = [
                 (
@@ -86,12 +86,17 @@ class KernelAccesses:
                 for offset, size, name in self.parameters(kernel)
                 for at in range(offset, offset + size - 7, 8)
             ]
-        for at, mode, may_be_mapped in self._words[kernel]:
+        return self._words[kernel]
+
+    def _pointers(self, words: list[_Word], arguments: bytes) -> list[Access]:
+        found, has_tensors = [], self._tensors.version
+        for at, mode, _ in words:
             address = int.from_bytes(arguments[at : at + 8], "little")
             if address and (buffer := self._buffers.at(address)):
-                tensor = self._tensors.at(address)
-                end = tensor.end if tensor else address + 1 if self._tensors.version else buffer.end
-                yield Access(buffer, Footprint(address, end), mode, False, tensor), may_be_mapped
+                tensor = self._tensors.at(address) if has_tensors else None
+                end = tensor.end if tensor else address + 1 if has_tensors else buffer.end
+                found.append(Access(buffer, Footprint(address, end), mode, False, tensor))
+        return found
 
     def _measure(self, spans: bytes, kernel: int, arguments: bytes) -> list[Access]:
         found = []
@@ -105,13 +110,12 @@ class KernelAccesses:
                 )
                 continue
             for buffer in filter(None, (first, last)):  # One span over several buffers is exact only at its ends.
-                part = footprint._replace(start=max(start, buffer.start), end=min(end, buffer.end))
+                part = Footprint(max(start, buffer.start), min(end, buffer.end), footprint.pattern)
                 found.append(Access(buffer, part, _MEASURED_MODES[mode], False))
         # The patch does not see copies made through a tensor map.
         touched = {access.buffer for access in found}
-        return found + [
-            a for a, may_be_mapped in self._pointers(kernel, arguments) if may_be_mapped and a.buffer not in touched
-        ]
+        mapped = self._pointers([word for word in self._words_of(kernel) if word[2]], arguments)
+        return found + [access for access in mapped if access.buffer not in touched]
 
     def begin_operator(self, note: bytes, thread: int) -> None:
         self._operators.pop(thread, None)

@@ -21,7 +21,7 @@ class Memory:
     def __init__(self) -> None:
         self.live, self.freed = Buffers(), Buffers()
         # For __device__ variables. A kernel may use one before any call says where it is, so all share this history.
-        self.static = Buffer(0, 0, STATIC)
+        self.static = Buffer(0, 0, STATIC, is_only_read=False)
 
     def allocate(self, action: str, words: Sequence[int], origin: Origin) -> Buffer:
         start, size = words[0], words[1] * (words[2] if action == "allocate rows" else 1)
@@ -36,7 +36,9 @@ class Memory:
             neighbour.end = max(start + size, neighbour.end, above.end if above and above.kind is MAPPED else 0)
             return self.live.add(neighbour)
         history = self.static.history if kind is STATIC else {}
-        return self.live.add(Buffer(start, start + size, kind, origin, history=history))
+        return self.live.add(
+            Buffer(start, start + size, kind, origin, is_only_read=kind is not STATIC, history=history)
+        )
 
     def free(self, buffer: Buffer, origin: Origin) -> None:
         self.live.remove(buffer)

@@ -35,10 +35,12 @@ class Buffer:
     origin: Origin | None = None
     freed_by: Origin | None = None
     copies_always_wait: bool = False
+    is_only_read: bool = True
     history: dict[Stream, Any] = field(default_factory=dict)
 
 
-class Access(NamedTuple):
+@dataclass(eq=False, slots=True)
+class Access:
     buffer: Buffer
     footprint: Footprint
     mode: str
@@ -77,7 +79,7 @@ class Buffers:
 
     def at(self, address: int) -> Buffer | None:
         index = bisect.bisect_right(self._starts, address) - 1
-        return self._buffers[index] if index >= 0 and address < self._buffers[index].end else None
+        return buffer if index >= 0 and address < (buffer := self._buffers[index]).end else None
 
     def add(self, buffer: Buffer) -> Buffer:
         """It takes the place of any that it overlaps."""

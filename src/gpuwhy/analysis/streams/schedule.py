@@ -65,6 +65,8 @@ class Schedule:
         self._streams[handle] = Stream(kind, self.context(context), self._created)
 
     def stream(self, call: Call, handle: int) -> Stream:
+        if known := self._streams.get(handle):
+            return known
         if handle == _LEGACY_HANDLE:
             return self.context(call.context).legacy
         key = (call.context, call.origin.thread) if handle == _PER_THREAD_HANDLE else handle

@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+import functools
 import struct
 from collections.abc import Sequence
-from typing import NamedTuple
+from dataclasses import replace
 
 from gpuwhy.analysis.streams.footprints import Footprint, strided
 from gpuwhy.analysis.streams.operations import (
@@ -15,7 +16,6 @@ from gpuwhy.analysis.streams.operations import (
     READS,
     WRITES,
     Access,
-    Buffer,
     Buffers,
     Origin,
 )
@@ -30,37 +30,27 @@ _WAYS = {
     "copy DtoD": (_DEVICE, _DEVICE),
     "copy": (_ANY, _ANY),
 }
-
-
-class Side(NamedTuple):
-    footprint: Footprint
-    stated: int  # The sort of memory that the call takes it for.
-
-
-class Transfer(NamedTuple):
-    source: Side | None  # None for a memset.
-    target: Side
-    contexts: tuple[int, ...] = ()  # Of a copy between cards.
+Side = tuple[Footprint, int]  # With the sort of memory that the call takes it for.
+# The source, which a memset lacks, the target, and the contexts of a copy between cards.
+Transfer = tuple[Side | None, Side, tuple[int, ...]]
 
 
 def read(action: str, words: Sequence[int]) -> Transfer:
     if action in _WAYS:
-        (target, source, size), (from_sort, to_sort) = words[:3], _WAYS[action]
-        return Transfer(
-            Side(Footprint(source, source + size), from_sort), Side(Footprint(target, target + size), to_sort)
-        )
+        target, source, size, (from_sort, to_sort) = words[0], words[1], words[2], _WAYS[action]
+        return (Footprint(source, source + size), from_sort), (Footprint(target, target + size), to_sort), ()
     if action == "copy peer":
         target, to_context, source, from_context, size = words[:5]
-        return read("copy DtoD", (target, source, size))._replace(contexts=(from_context, to_context))
+        return *read("copy DtoD", (target, source, size))[:2], (from_context, to_context)
     if action == "copy 2D":
         source_3d, target_3d = ((x, y, 0, 0, *rest, 0, pitch, 0) for x, y, *rest, pitch in (words[:7], words[7:14]))
         return read("copy 3D", (*source_3d, *target_3d, words[14], words[15], 1))
     if action.startswith("copy 3D"):
         contexts = (words[8], words[19]) if action.endswith("peer") else ()
-        return Transfer(_side(words[:11], words[22:25]), _side(words[11:22], words[22:25]), contexts)
+        return _side(words[:11], words[22:25]), _side(words[11:22], words[22:25]), contexts
     element = int(action.rpartition(" ")[2]) // 8
     start, pitch, width, height = words[:4] if "rows" in action else (words[0], 0, words[1], 1)
-    return Transfer(None, Side(strided(start, width * element, [(pitch, height)]), _DEVICE))
+    return None, (strided(start, width * element, [(pitch, height)]), _DEVICE), ()
 
 
 def read_copy_node(payload: bytes) -> Transfer:
@@ -76,18 +66,37 @@ def _side(words: Sequence[int], size: Sequence[int]) -> Side:
     x, y, z, _, sort, host, device, _, _, pitch, rows = words
     (width, height, depth), sort = size, sort & 0xFFFFFFFF
     if sort == _ARRAY:
-        return Side(Footprint(0, 0), _DEVICE)
+        return Footprint(0, 0), _DEVICE
     start = (host if sort == _HOST else device) + x + pitch * (y + rows * z)
-    return Side(strided(start, width, [(pitch, height), (pitch * rows, depth)]), sort)
+    return strided(start, width, [(pitch, height), (pitch * rows, depth)]), sort
 
 
 def accesses(transfer: Transfer, buffers: Buffers) -> list[Access]:
-    """Pageable memory is no buffer: it is staged before the call returns, or the call waits."""
-    return [
-        Access(buffer, side.footprint, mode)
-        for side, mode in ((transfer.source, READS), (transfer.target, WRITES))
-        if side and side.footprint.end > side.footprint.start and (buffer := buffers.at(side.footprint.start))
-    ]
+    return accesses_and_wait(transfer, buffers, True, False)[0]
+
+
+def accesses_and_wait(
+    transfer: Transfer, buffers: Buffers, is_async: bool, always_waits: bool
+) -> tuple[list[Access], int]:
+    found: list[Access] = []
+    source = transfer[0] and _use(transfer[0], READS, buffers, found)
+    target = _use(transfer[1], WRITES, buffers, found)
+    if not is_async and (always_waits or any(access.buffer.copies_always_wait for access in found)):
+        return found, ALL
+    return found, _wait(source, target, is_async)
+
+
+def _use(side: Side, mode: str, buffers: Buffers, found: list[Access]) -> str:
+    """Adds the access, and returns the kind of memory.
+
+    Pageable memory is no buffer: it is staged before the call returns, or the call waits.
+    """
+    footprint, stated = side
+    buffer = buffers.at(footprint.start) if footprint.end > footprint.start else None
+    if buffer is None:
+        return DEVICE if stated == _DEVICE else PAGEABLE
+    found.append(Access(buffer, footprint, mode))
+    return buffer.kind if buffer.kind in (PINNED, MANAGED) else DEVICE
 
 
 def of_the_program(found: list[Access], origin: Origin) -> list[Access]:
@@ -97,25 +106,11 @@ def of_the_program(found: list[Access], origin: Origin) -> list[Access]:
     kept = []
     for access in found:
         stated = [a for a in origin.operator.accesses if a.footprint.start <= access.footprint.start < a.footprint.end]
-        kept += [access._replace(tensor=tensor.tensor) for tensor in stated[:1]]
+        kept += [replace(access, tensor=tensor.tensor) for tensor in stated[:1]]
     return kept
 
 
-def wait_of(transfer: Transfer, found: list[Access], is_async: bool, always_waits: bool) -> int:
-    """`found` holds its accesses."""
-    if not is_async and (always_waits or any(access.buffer.copies_always_wait for access in found)):
-        return ALL
-    buffers = {access.mode: access.buffer for access in found}
-    source = _memory(transfer.source, buffers.get(READS)) if transfer.source else None
-    return _wait(source, _memory(transfer.target, buffers.get(WRITES)), is_async)
-
-
-def _memory(side: Side, buffer: Buffer | None) -> str:
-    if buffer is None:
-        return DEVICE if side.stated == _DEVICE else PAGEABLE
-    return buffer.kind if buffer.kind in (PINNED, MANAGED) else DEVICE
-
-
+@functools.cache
 def _wait(source: str | None, target: str, is_async: bool) -> int:
     from_host, to_host = source in (PINNED, PAGEABLE), target in (PINNED, PAGEABLE)
     if from_host and to_host:

@@ -30,6 +30,7 @@ ACTIONS: dict[str, Any] = {
 _WORDS = {**dict.fromkeys("piPsdfk", 1), "L": 7, "2": transfers.COPY_2D_WORDS, "3": transfers.COPY_3D_WORDS}
 _ONE_WORD = struct.Struct("<Q")
 _SUCCESS = bytes(8)
+_UNUSUAL = layout.IS_CAPTURED | layout.HAS_FAILED | layout.LACKS_ARGUMENTS
 _origin = functools.lru_cache(maxsize=4096)(Origin)  # Loops come back to their calls, which then share one.
 
 
@@ -50,18 +51,21 @@ def _look_ahead(schedule: Schedule) -> None:
     """Measurements and marks arrive after the operations that they speak of."""
     trace = schedule.trace
     is_measured = any("sanitizer" in path for path in trace.names.others.get("library", []))
-    for (size, _, kind, *_), at in trace.records() if trace.has_failed or is_measured else ():
+    if not trace.has_failed and not is_measured:
+        return
+    for kind, at, end in trace.records_of((layout.ACCESSES, layout.MARKS)):
         if kind == layout.ACCESSES:
-            schedule.kernels.expect_measurement(at, at + size - layout.HEAD.size)
-        elif kind == layout.MARKS:
-            schedule.crash.marks.frombytes(trace.content[at : at + size - layout.HEAD.size])
+            schedule.kernels.expect_measurement(at, end)
+        else:
+            schedule.crash.marks.frombytes(trace.content[at:end])
 
 
 def _follow_calls(schedule: Schedule) -> None:
     content, readers = schedule.trace.content, [_reader(name) for name in schedule.trace.call_names]
     open_calls: dict[int, list[Proof]] = {}  # By thread. The runtime's wait holds the driver's.
+    head_size = layout.HEAD.size
     for (size, number, kind, flags, thread, stack, operator, context), at in schedule.trace.records():
-        end, proof = at + size - layout.HEAD.size, None
+        end, proof = at + size - head_size, None
         if kind >= layout.FAILURE:
             _take_other_record(schedule, kind, flags, Origin("", stack, thread), at, end)
         elif flags & layout.IS_END:
@@ -69,12 +73,13 @@ def _follow_calls(schedule: Schedule) -> None:
             proof = proof if content[at:end] == _SUCCESS else None
         else:
             name, action, fields, act = readers[kind]
-            if flags & layout.IS_CAPTURED:
-                fields, act = _ONE_WORD, graph_calls.add_node
-            if flags & layout.HAS_FAILED:
-                schedule.crash.refused.add(number)
-            if flags & layout.LACKS_ARGUMENTS:
-                schedule.gaps.add("arguments")
+            if flags & _UNUSUAL:
+                if flags & layout.IS_CAPTURED:
+                    fields, act = _ONE_WORD, graph_calls.add_node
+                if flags & layout.HAS_FAILED:
+                    schedule.crash.refused.add(number)
+                if flags & layout.LACKS_ARGUMENTS:
+                    schedule.gaps.add("arguments")
             origin = (
                 Origin(name, stack, thread, schedule.kernels.operator_of(thread))
                 if operator

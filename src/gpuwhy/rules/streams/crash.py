@@ -87,8 +87,8 @@ def _blame(finding: Finding, running: list[Unfinished], outcome: str, teller: Te
         lines.append(f"the graph's kernels: {', '.join(list(names)[:8])}; which of them failed is not known")
     else:
         lines += [
-            f"it {mode} {wording.size(part.end - part.start)} of {teller.buffer(buffer)}"
-            for buffer, part, mode, *_ in head.details
+            f"it {use.mode} {wording.size(use.footprint.end - use.footprint.start)} of {teller.buffer(use.buffer)}"
+            for use in head.details
         ]
     lines += [
         f"also running: {teller.name(other.operation)} at {teller.where(other.operation)}" for other in running[1:6]

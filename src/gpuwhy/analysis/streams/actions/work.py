@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import struct
+from collections.abc import Sequence
 
 from gpuwhy.analysis.streams import arguments, ordering, transfers
 from gpuwhy.analysis.streams.schedule import Call, Proof, Schedule
@@ -12,30 +13,31 @@ from gpuwhy.native.calls import CALLS
 
 def _launch(schedule: Schedule, call: Call) -> None:
     words = call.words if call.action == "launch" else (call.words[7], *call.words[:7])
-    kernel, kernels, memory = words[0], schedule.kernels, schedule.memory
-    accesses = kernels.of_launch(call.origin, call.number, 0, kernel, call.rest)
-    operation = schedule.queue(call, "kernel", schedule.stream(call, words[7]), accesses, kernel)
+    accesses = schedule.kernels.of_launch(call.origin, call.number, 0, words[0], call.rest)
+    operation = schedule.queue(call, "kernel", schedule.stream(call, words[7]), accesses, words[0])
+    if schedule.crash.marks:
+        schedule.crash.note(operation, functools.partial(_described, schedule, words, call.rest))
 
-    def described() -> arguments.Launch:
-        given = arguments.describe(kernels.parameters(kernel), call.rest, memory.live, memory.freed)
-        return arguments.Launch(tuple(words[1:4]), tuple(words[4:7]), given)
 
-    schedule.crash.note(operation, described)
+def _described(schedule: Schedule, words: Sequence[int], values: bytes) -> arguments.Launch:
+    memory = schedule.memory
+    given = arguments.describe(schedule.kernels.parameters(words[0]), values, memory.live, memory.freed)
+    return arguments.Launch(tuple(words[1:4]), tuple(words[4:7]), given)
 
 
 def _transfer(schedule: Schedule, call: Call) -> Proof:
     stream, is_async = schedule.stream(call, call.words[-1]), call.origin.call.endswith("Async")
     transfer, always_waits = transfers.read(call.action, call.words), stream.context.copies_always_wait
-    accesses = transfers.accesses(transfer, schedule.memory.live)
-    wait = transfers.wait_of(transfer, accesses, is_async, always_waits)
+    accesses, wait = transfers.accesses_and_wait(transfer, schedule.memory.live, is_async, always_waits)
+    source, _, peers = transfer
     # cudaMemcpyPeer is in order with all work of the current, the source's and the target's context.
-    handles = {call.context, *transfer.contexts} if transfer.contexts and not is_async else ()
-    contexts = [schedule.context(handle) for handle in handles if handle]
+    contexts = list(map(schedule.context, filter(None, {call.context, *peers}))) if peers and not is_async else ()
     for context in contexts:
         stream.follow(context.clock())
-    what = "memset" if transfer.source is None else "copy"
+    what = "memset" if source is None else "copy"
     operation = schedule.queue(call, what, stream, transfers.of_the_program(accesses, call.origin))
-    schedule.crash.note(operation, lambda: accesses)
+    if schedule.crash.marks:
+        schedule.crash.note(operation, accesses.copy)
     for context in contexts:
         context.hold_back(stream.clock())
     if wait == transfers.NOTHING:
