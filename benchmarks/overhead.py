@@ -98,8 +98,9 @@ def prepare(options):
 
 def measure(variants, options):
     times = {name: [] for name in variants}
-    for block in range(options.blocks):
-        for copy in range(len(variants["plain"])):
+    copies = len(variants["plain"])
+    for block in range(options.blocks * (2 if copies > 1 else 1)):
+        for copy in range(copies):
             for name in ("plain", "gpuwhy")[:: 1 if block % 2 else -1]:
                 times[name].append(variants[name][copy].step_seconds(BLOCK_STEPS))
         for name in [name for name in ("--deep", "CUDA_LAUNCH_BLOCKING=1") if name in variants]:

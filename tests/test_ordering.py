@@ -9,7 +9,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 from trace_builder import LEGACY, PAGEABLE, PER_THREAD, READ, WRITE, Builder, memset_node, words_of
 
-from gpuwhy.analysis.streams import footprints
+from gpuwhy.analysis.streams import conflicts, footprints
+from gpuwhy.analysis.streams.operations import WRITES, Access
 
 
 @dataclass(eq=False)
@@ -180,6 +181,18 @@ def test_random_schedules_agree_with_the_brute_force_model(tmp_path, seed):
         assert found <= expected and {later for _, later in found} == {later for _, later in expected}, number
         racy, quiet = racy + bool(expected), quiet + (not expected)
     assert racy > 50 and quiet > 5
+
+
+@given(st.lists(st.tuples(st.integers(0, 30), st.integers(1, 12)), min_size=2, max_size=12))
+def test_the_ranges_hold_the_latest_access_to_each_byte(spans):
+    ranges, latest = conflicts._Ranges(WRITES, True), {}
+    for number, (start, size) in enumerate(spans):
+        covered = range(start, start + size)
+        if latest and start <= max(latest):
+            found = ranges.within(Access(None, footprints.Footprint(start, start + size), WRITES))
+            assert set(found) == {latest[byte] for byte in covered if byte in latest}
+        ranges.put(start, start + size, number)
+        latest |= dict.fromkeys(covered, number)
 
 
 VIEWS = st.tuples(
