@@ -71,14 +71,14 @@ def accuracy(programs, folder):
         process.stdout.readline()
     steps = {}
     for name, processes in runs.items():
-        steps[name] = [take_turn(process) for process in processes][::2]
-        print(f"{name}: {steps[name][0]:.2f} ms a step, and {steps[name][1]:.2f} when fixed", flush=True)
+        steps[name] = [take_turn(process) for process in processes]
+        print("{}: {:.2f} ms a step, {:.2f} under gpuwhy, and {:.2f} when fixed".format(name, *steps[name]), flush=True)
     for process in everyone:
         process.stdin.close()
     for process in everyone:
         process.wait()
     print(f"{'program':18} {'found':16} {'step: told':>10} {'plain':>8} {'gain: told':>10} {'twin':>6}  the twin gets")
-    for name, (plain, fixed) in steps.items():
+    for name, (plain, _, fixed, _) in steps.items():
         report, twin = report_of(folder / name), report_of(folder / f"{name}--fixed")
         first, step = report["findings"][0], report["profile"]["step_ms"]
         figures = f"{step:10.2f} {plain:8.2f} {first['evidence'].get('gain', 1):10.2f} {plain / fixed:6.2f}"
