@@ -99,7 +99,8 @@ def test_a_rank_with_fewer_batches_is_named(runner):
 
 
 def test_a_stall_is_told_while_the_job_runs_and_the_job_goes_on(runner):
-    script = runner.write(job("while odd and not os.path.exists('go'): time.sleep(0.1)", FORKED))
+    start = f"import torch._dynamo; {FORKED}"  # DDP imports it, which on a busy machine would be a stall of its own.
+    script = runner.write(job("while odd and not os.path.exists('go'): time.sleep(0.1)", start))
     words = [*GPUWHY, "run", "--stall", "3", "-o", "record", "--json", "report.json", script]
     process = subprocess.Popen(words, cwd=runner.directory, stderr=subprocess.PIPE, text=True, env=ONE_THREAD)
     try:
