@@ -7,7 +7,7 @@ import functools
 import math
 import re
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 
@@ -20,9 +20,16 @@ _NOISE_LENGTH = 4099
 _NARROWINGS = (("tf32", 13, 1 << 12), ("tf32", 13, 0), ("bfloat16", 16, 1 << 15), ("bfloat16", 16, 0))
 
 
-def check(call: Call, op: str, results: list[torch.Tensor], precision: str, limit: float) -> dict[str, Any] | None:
+class Subject(NamedTuple):
+    call: Call
+    results: list[torch.Tensor]
+    again: Callable[[], list[torch.Tensor]] | None = None  # Repeats the program's kernel, if the call does not.
+
+
+def check(subject: Subject, op: str, precision: str, limit: float) -> dict[str, Any] | None:
     """The relative `error`, and whether that is `wrong` or comes from a narrower format. None if it cannot be told."""
-    expected = _run(call.in_dtype(torch.float64))
+    call, results, repeat = subject
+    expected = run(call.in_dtype(torch.float64))
     pairs = [pair for pair in zip(results, expected) if pair[0].shape == pair[1].shape]
     if not pairs or len(pairs) < min(len(results), len(expected)):
         return None
@@ -45,14 +52,14 @@ def check(call: Call, op: str, results: list[torch.Tensor], precision: str, limi
     if narrower is not None:
         return outcome | {"computes_in": narrower}
     # A fault that comes and goes may have struck the reference.
-    if not _distances(results, _run(call.in_dtype(torch.float64)))[0][worst] > limit * scales[worst]:
+    if not _distances(results, run(call.in_dtype(torch.float64)))[0][worst] > limit * scales[worst]:
         return None
-    again = _distances(results, _run(call))[0][worst]
+    again = _distances(results, repeat() if repeat else run(call))[0][worst]
     allowed = limit * scales[worst] / max(sizes[worst], errors[worst])
     return outcome | {"wrong": True, "limit": allowed, "repeats": again < errors[worst] / 4}
 
 
-def _run(call: Call) -> list[torch.Tensor]:
+def run(call: Call) -> list[torch.Tensor]:
     with contextlib.ExitStack() as stack:
         if call.gradients is not None:
             stack.enter_context(internals.above_autograd())
@@ -62,7 +69,10 @@ def _run(call: Call) -> list[torch.Tensor]:
 
 def _distances(found: list[torch.Tensor], expected: list[torch.Tensor]) -> tuple[list[float], list[float]]:
     norm = torch.linalg.vector_norm
-    pairs = [(tensors.as_real(one), tensors.as_real(truth).double()) for one, truth in zip(found, expected)]
+    pairs = [
+        (tensors.as_real(one), tensors.as_real(truth).to(one.device, torch.float64))
+        for one, truth in zip(found, expected)
+    ]
     numbers = [norm(part) for one, truth in pairs for part in (truth - one, truth)]
     fetched = torch.stack([number.to(numbers[0].device) for number in numbers]).tolist()
     return fetched[::2], fetched[1::2]
@@ -72,7 +82,7 @@ def _scales(
     call: Call, op: str, results: list[Any], expected: list[Any], sizes: list[float], unit: float, limit: float
 ) -> list[float]:
     """What each error is measured by. Where terms cancel, that is more than the size of the result."""
-    shaken = _run(call.in_dtype(torch.float64).changed(_shaker(unit)))
+    shaken = run(call.in_dtype(torch.float64).changed(_shaker(unit)))
     responses = _distances(shaken, expected)[0]
     inputs = [tensor for tensor in call.tensors() if tensors.is_checked(tensor)]
     stem, typical = op.partition(".")[2], 0.0
@@ -115,7 +125,7 @@ def _narrower_format(call: Call, op: str, results: list[Any], worst: int, error:
             return "bfloat16" if torch.equal(_narrowed(result, 16, 0, 0), result) else name
         for least_dimensions in (2, 0):  # A bias is usually added in full.
             narrow = functools.partial(_narrowed, bits=bits, half=half, least_dimensions=least_dimensions)
-            expected = _run(call.changed(narrow).in_dtype(torch.float64))
+            expected = run(call.changed(narrow).in_dtype(torch.float64))
             if _distances(results, expected)[0][worst] < error / 5:
                 return name
     return None

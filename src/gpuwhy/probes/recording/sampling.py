@@ -15,7 +15,8 @@ from ..deep.births import Invocation
 from ..experiments.call import Call
 from ..experiments.public_calls import public_call
 from ..operators import OperatorInfo
-from . import reference
+from . import recurrent, reference
+from .reference import Subject
 
 ALWAYS_ELEMENTS = 1 << 18
 MAX_ELEMENTS = 1 << 24
@@ -91,9 +92,11 @@ class Sampler:
     def check(self, sample: Sample, invocation: Invocation, precision: str, limit: float) -> dict[str, Any] | None:
         started, info = time.perf_counter(), invocation.info
         try:
-            call, results = _as_call(sample, invocation)
-            part = _within_limit(info, call, results)
-            outcome = reference.check(part[0], info.name, part[1], precision, limit) if part else None
+            if "cudnn_rnn" in info.stem:
+                subject = recurrent.subject_of(invocation)
+            else:
+                subject = _within_limit(info, *_as_call(sample, invocation))
+            outcome = reference.check(subject, info.name, precision, limit) if subject else None
         except (RuntimeError, TypeError, ValueError, IndexError) as error:
             if "CUDA error" in str(error):
                 raise
@@ -125,7 +128,7 @@ def _as_call(sample: Sample, invocation: Invocation) -> tuple[Call, list[torch.T
     return call, [tensor for tensor in results[sample.entries or slice(None)] if tensors.is_checked(tensor)]
 
 
-def _within_limit(info: OperatorInfo, call: Call, results: list[Any]) -> tuple[Call, list[Any]] | None:
+def _within_limit(info: OperatorInfo, call: Call, results: list[Any]) -> Subject | None:
     """The call, or its first rows, so that the float64 copies stay small."""
     if not results or not all(tensors.has_memory(tensor) for tensor in call.tensors()):
         return None
@@ -134,7 +137,7 @@ def _within_limit(info: OperatorInfo, call: Call, results: list[Any]) -> tuple[C
     if is_attention and "key" in call.arguments:
         size = max(size, first.numel() // first.shape[-1] * call.arguments["key"].shape[-2])
     if size <= MAX_ELEMENTS:
-        return call, results
+        return Subject(call, results)
     is_rowwise = info.pointwise or is_attention or ("softmax" in info.stem and call.arguments["dim"] % first.dim() != 0)
     by_rows = list(call.arguments) if is_rowwise and not info.foreach else _BY_ROWS.get(info.stem, ())
     rows = first.shape[0] * MAX_ELEMENTS // size if first.dim() else 0
@@ -148,4 +151,4 @@ def _within_limit(info: OperatorInfo, call: Call, results: list[Any]) -> tuple[C
     arguments = {name: cut(value) if name in by_rows else value for name, value in call.arguments.items()}
     call = replace(call, arguments=arguments, gradients=call.gradients and [*map(cut, call.gradients)])
     fits = max(tensor.numel() for tensor in call.tensors()) <= 4 * MAX_ELEMENTS
-    return (call, [first[:rows]]) if fits else None
+    return Subject(call, [first[:rows]]) if fits else None
