@@ -66,5 +66,4 @@ def test_a_wrong_recurrent_kernel_is_caught_against_the_cpu(pairs, operator):
         replace({operator!r}, spoiled)
         """
     program = textwrap.dedent(fault) + PROGRAM.format(layer="nn.LSTM(16, 8)", call="layer(x)[0]")
-    (finding,) = pairs.record(program)[0].findings
-    assert "rnn" in finding["op"] and finding["cause"] == "kernel"
+    pairs.record(program)[0].only(kind="wrong-result", op="aten." + operator.strip("_"))
