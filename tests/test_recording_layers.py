@@ -3,7 +3,7 @@
 import textwrap
 
 import pytest
-from run_pairs import Pairs, assert_agree, source_of
+from run_pairs import Pairs, assert_agree, assert_differ, source_of
 
 PROGRAM = """
 class Net(nn.Module):
@@ -57,8 +57,8 @@ def test_a_layer_is_left_alone_and_agrees_with_the_cpu(runner, pairs, name):
 
 
 @pytest.mark.gpu
-@pytest.mark.parametrize("operator", ["_cudnn_rnn", "_cudnn_rnn_backward"])
-def test_a_wrong_recurrent_kernel_is_caught_against_the_cpu(pairs, operator):
+@pytest.mark.parametrize(("operator", "phase"), [("_cudnn_rnn", "forward"), ("_cudnn_rnn_backward", "backward")])
+def test_a_wrong_recurrent_kernel_is_caught_against_the_cpu(pairs, operator, phase):
     fault = f"""
         def spoiled(run, *args):
             first, *rest = run(*args)
@@ -66,4 +66,21 @@ def test_a_wrong_recurrent_kernel_is_caught_against_the_cpu(pairs, operator):
         replace({operator!r}, spoiled)
         """
     program = textwrap.dedent(fault) + PROGRAM.format(layer="nn.LSTM(16, 8)", call="layer(x)[0]")
-    pairs.record(program)[0].only(kind="wrong-result", op="aten." + operator.strip("_"))
+    pairs.record(program)[0].only(kind="wrong-result", op="aten.cudnn_rnn", phase=phase)
+
+
+ATTENDS = "F.scaled_dot_product_attention(*[x[:, None]] * 3, dropout_p=0.1, {})"
+
+
+@pytest.mark.parametrize(
+    ("layer", "call"),
+    [
+        ("nn.Identity()", ATTENDS.format("is_causal='other' in V")),
+        ("nn.Identity()", ATTENDS.format("scale=0.5 if 'other' in V else 0.25")),
+        ("nn.LSTM(16, 8, 2, dropout=0.1)", "layer(x.tanh() if 'other' in V else x)[0]"),
+    ],
+)
+def test_other_code_shows_through_a_kernel_that_draws_its_own_dropout(pairs, layer, call):
+    program = PROGRAM.format(layer=layer, call=call)
+    assert_differ(pairs.compare(program, "", "other"), "code")
+    assert_agree(pairs.compare(program, "", "rounding"))

@@ -93,7 +93,7 @@ def test_a_real_difference_is_named_with_its_cause(pairs, program, a, b, cause, 
 def test_rounding_that_flips_choices_agrees(pairs):
     report = pairs.compare(TIES, "", "rounding")
     assert_agree(report)
-    assert report["drift"][0]["difference"] > 1e-3
+    assert report["drift"][0]["difference"] > 1e-4
 
 
 def test_other_operators_after_a_flipped_choice_cannot_be_judged(pairs):

@@ -96,13 +96,20 @@ def test_a_card_is_not_blamed_while_the_software_changed_too(copies, torch):
     assert ("on B's machine with A's torch 2.13.0" in finding["fixes"][-1]["text"]) == (torch == "2.14.0")
 
 
-@pytest.mark.parametrize(("uuid", "is_same_card"), [("1", True), ("2", False)])
-def test_one_card_that_gives_two_results_is_pointed_out(copies, uuid, is_same_card):
+@pytest.mark.parametrize("is_same_card", [True, False])
+def test_one_card_that_gives_two_results_is_pointed_out(tmp_path, is_same_card):
+    records = [unpacked(f"dropout/{name}", tmp_path) for name in ("plain", "rounding")]
+    journal = next(records[1].glob("*.jsonl"))
+    journal.write_text(journal.read_text().replace('"uuid": "0', f'"uuid": "{int(not is_same_card)}'))
+    lines = assert_agree(compared(*records))["explanation"]
+    assert any("does not repeat its own results" in line for line in lines) == is_same_card
+
+
+def test_a_card_is_not_blamed_for_the_rounding_of_an_edited_script(copies):
     shutil.copy(copies[0] / "record.json", copies[1])
     on_a_card(copies[0], "Card")
-    on_a_card(copies[1], "Card", uuid=uuid)
-    lines = assert_agree(compared(*copies))["explanation"]
-    assert any("does not repeat its own results" in line for line in lines) == is_same_card
+    on_a_card(copies[1], "Card")
+    assert "does not repeat" not in "".join(assert_agree(compared(*copies))["explanation"])
 
 
 @pytest.mark.parametrize(
@@ -134,3 +141,10 @@ def test_tf32_on_a_real_gpu_is_precision_and_the_card_is_not_blamed(tmp_path, ot
     (finding,) = compared(*(unpacked(f"resnet/{name}", tmp_path) for name in (other, "tf32")))["findings"]
     assert (finding["cause"], finding["module"], finding["step"]) == ("precision", "conv1", 0)
     assert ("cannot be blamed yet" in "".join(finding["explanation"])) == (other == "cpu")
+
+
+@pytest.mark.parametrize("change", ["activation", "extra"])
+def test_other_code_before_a_gpus_fused_dropout_does_not_pass_for_rounding(tmp_path, change):
+    records = [unpacked(f"dropout/{name}", tmp_path) for name in ("plain", change)]
+    assert_differ(compared(*records), "code", line=change)
+    assert_differ(compared(*reversed(records)), "code", line=change)

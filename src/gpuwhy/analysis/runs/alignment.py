@@ -77,7 +77,7 @@ class Alignment:
         level = distances.UNRELATED if node["index"] in self._other_draws else max(level, allowance.error_of(node))
         for value in b.outputs(node):
             self.levels[value] = level
-        twin = self.given.get(node["index"]) or self._twin_of(node)
+        twin = self._given_twin_of(node) or self._twin_of(node)
         if twin is None:
             self._pair_by_value(node)
             return
@@ -91,6 +91,15 @@ class Alignment:
         self.partners[value], self.gaps[value] = self.a.originals[theirs], gap
         if gap > self.levels[value]:
             self.levels[value] = gap
+
+    def _given_twin_of(self, node: Node) -> Node | None:
+        """A GPU's dropout mixes its draws with its input. Other code before or in it must not pass for rounding."""
+        twin = self.given.get(node["index"])
+        if twin is None or "random" not in node or not node["in"] or node["index"] in self._other_draws:
+            return twin
+        theirs = signatures.key(twin, [self.a.originals[value] for value in twin["in"]])
+        is_same_call = theirs == signatures.key(node, [self.partners.get(value) for value in node["in"]])
+        return twin if is_same_call and signatures.has_same_constants(twin, node, self.drift) else None
 
     def _twin_of(self, node: Node) -> Node | None:
         partners = [self.partners.get(value) for value in node["in"]]

@@ -108,6 +108,7 @@ def _judge(
     if not any(one.drift or one.twins for one in comparisons.values()):
         return None, shown, "the records hold neither a loss nor an output"
     is_repeat = setups.is_same_card(a[shown], b[shown]) and all(change.group == "other" for change in changes)
+    is_repeat &= not any(one.loose for one in comparisons.values())  # Other operators show an edited script.
     repeats = all(one.first_rounding is None for one in comparisons.values()) if is_repeat else None
     return agree.finding_of(list(comparisons.values()), repeats), shown, ""
 
