@@ -138,3 +138,16 @@ def test_the_export_has_no_overlap_on_a_track_and_reads_back(runner):
             assert event["ts"] >= ends.get(track, 0) - 1e-4
             ends[track] = event["ts"] + event["dur"]
     assert len(ends) > 2 and report_on_trace(exported).findings[0].kind == "data-parallel"
+
+
+def test_launching_is_not_blamed_for_the_cost_of_cupti_staying_attached(report_of):
+    report = report_of("graphs-keep-cupti")
+    assert "launch-bound" not in kinds_of(report) and "CUPTI stays attached" in "".join(report["not_checked"])
+
+
+def test_a_straggler_is_named_and_the_wait_for_it_is_no_work_on_the_host(report_of):
+    report = report_of("straggler")
+    first = report["findings"][0]
+    assert (first["kind"], first["rank"]) == ("straggler", 1) and first["location"]["source"].endswith("# straggler")
+    assert not any(finding["kind"] == "host-compute" and finding["rank"] == 0 for finding in report["findings"])
+    assert "straggler" not in kinds_of(report_of("straggler--fixed"))

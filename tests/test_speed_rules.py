@@ -11,6 +11,7 @@ from gpuwhy.analysis.speed.account import Account
 from gpuwhy.analysis.speed.slices import Cause
 from gpuwhy.analysis.speed.steps import is_typical
 from gpuwhy.traces import kineto
+from gpuwhy.traces.stacks import Stacks
 
 LOADER = (
     "torch/utils/data/dataloader.py(700): __next__",
@@ -305,3 +306,22 @@ def test_replaying_a_compiled_graph_is_no_compiling_and_graphs_are_not_offered_a
 
     (finding,) = simulate(step).report(tmp_path).findings
     assert finding.kind == "launch-bound" and "only a part runs as a CUDA graph" in finding.fixes[0].text
+
+
+@pytest.mark.parametrize("pause", [1500, 3000, 7000])
+def test_a_pause_keeps_its_line_where_it_is_shorter_than_the_time_between_samples(tmp_path, pause):
+    gpu = Simulation()
+    model(gpu, 421, 3)
+    for _ in gpu.steps(30):
+        with gpu.line(5, *LOADER):
+            gpu.host(pause)
+        model(gpu, 421, 3)
+    timeline = kineto.read(gpu.save(tmp_path))
+    exact, stacks = Account.of(timeline).shares, timeline.stacks
+    times = np.arange(stacks.starts[0], stacks.starts[-1], 5_000_000)
+    nodes = [[parent, number] for number, parent in enumerate(stacks.tree.parents[1:])]
+    samples = {"sample_times": times, "sample_nodes": stacks.at(times)}
+    timeline.stacks = Stacks.sampled({"frames": stacks.tree.frames[1:], "nodes": nodes, **samples})
+    sampled = Account.of(timeline).shares
+    assert sampled[Cause.HOST_COMPUTE] < 0.01 * exact[Cause.INPUT]
+    assert exact[Cause.INPUT] <= sampled[Cause.INPUT] * 1.05

@@ -111,3 +111,9 @@ def test_cupti_is_free_before_the_programs_own_profiler_starts(timed, runner):
     assert (
         timed(runner.write(PYTHON.format(profiles_at=1)))[0].stdout == "subscribed\ndetached\nits own profiler\nend\n"
     )
+
+
+def test_only_calls_that_are_not_timed_are_muted(timed, mock):
+    done, _ = timed(mock / "app", "launch-bound", 3, MOCK_TELLS_MUTED="1")
+    muted = {line.split()[1] for line in done.stdout.splitlines() if line.startswith("muted")}
+    assert muted == {"cuDeviceGet", "cuCtxGetCurrent"}

@@ -23,6 +23,11 @@ static CUpti_BuffersCallbackCompleteFunc complete;
 static Record records[MOST_RECORDS];
 static uint32_t count, correlation, is_listening, is_recording;
 static uint64_t busy_until;
+static char is_muted[CUPTI_DRIVER_TRACE_CBID_SIZE];
+#define NAMED(name) [CUPTI_DRIVER_TRACE_CBID_##name] = #name
+static const char *const NAMES[CUPTI_DRIVER_TRACE_CBID_SIZE] = {
+    NAMED(cuDeviceGet),     NAMED(cuLaunchKernel), NAMED(cuGraphLaunch),    NAMED(cuGraphInstantiateWithFlags),
+    NAMED(cuMemcpyDtoH_v2), NAMED(cuMemFree_v2),   NAMED(cuCtxSynchronize), NAMED(cuCtxGetCurrent)};
 
 static uint64_t now(void) {
   struct timespec time;
@@ -43,7 +48,17 @@ CUptiResult cuptiSubscribe(CUpti_SubscriberHandle *handle, CUpti_CallbackFunc fu
 CUptiResult cuptiUnsubscribe(CUpti_SubscriberHandle handle) { return callback = NULL, tell("unsubscribed"), 0; }
 CUptiResult cuptiFinalize(void) { return callback = NULL, tell("detached"), 0; }
 CUptiResult cuptiEnableDomain(uint32_t on, CUpti_SubscriberHandle handle, CUpti_CallbackDomain domain) {
-  return is_listening = on, 0;
+  return memset(is_muted, 0, sizeof is_muted), is_listening = on, 0;
+}
+CUptiResult cuptiEnableCallback(uint32_t on, CUpti_SubscriberHandle handle, CUpti_CallbackDomain domain,
+                                CUpti_CallbackId id) {
+  if (domain == CUPTI_CB_DOMAIN_DRIVER_API) is_muted[id] = !on;
+  if (domain == CUPTI_CB_DOMAIN_DRIVER_API && !on && getenv("MOCK_TELLS_MUTED")) printf("muted %s\n", NAMES[id]);
+  return 0;
+}
+CUptiResult cuptiGetCallbackName(CUpti_CallbackDomain domain, uint32_t id, const char **name) {
+  *name = id < CUPTI_DRIVER_TRACE_CBID_SIZE ? NAMES[id] : NULL;
+  return *name ? 0 : CUPTI_ERROR_INVALID_PARAMETER;
 }
 CUptiResult cuptiGetTimestamp(uint64_t *time) { return *time = now() + CLOCK_OFFSET, 0; }
 CUptiResult cuptiActivityEnable(CUpti_ActivityKind kind) { return is_recording = 1, 0; }
@@ -78,7 +93,8 @@ CUptiResult cuptiActivityFlushAll(uint32_t flags) {
   uint64_t scratch = 0;                                                                                \
   CUpti_CallbackData data = {CUPTI_API_ENTER, #name, .correlationData = &scratch};                     \
   data.correlationId = __atomic_add_fetch(&correlation, 1, __ATOMIC_RELAXED);                          \
-  CUpti_CallbackFunc listener = is_listening ? callback : NULL;                                        \
+  int is_heard = is_listening && !is_muted[CUPTI_DRIVER_TRACE_CBID_##name];                            \
+  CUpti_CallbackFunc listener = is_heard ? callback : NULL;                                            \
   if (listener) listener(NULL, CUPTI_CB_DOMAIN_DRIVER_API, CUPTI_DRIVER_TRACE_CBID_##name, &data);     \
   work;                                                                                                \
   data.callbackSite = CUPTI_API_EXIT;                                                                  \

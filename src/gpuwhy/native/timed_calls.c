@@ -17,12 +17,27 @@ static const char *const TIMED_PARTS[] = {"Memcpy",    "Memset",       "Synchron
                                           "MemFree",   "MemHostAlloc", "MemMap",      "MemUnmap",
                                           "MemCreate", "MemRelease",   "ModuleLoad",  "LibraryLoad"};
 
+static Treatment treatment_by_name(const char *name) {
+  for (size_t part = 0; part < sizeof TIMED_PARTS / sizeof *TIMED_PARTS; part++)
+    if (strstr(name, TIMED_PARTS[part])) return TIMED;
+  return strstr(name, "Launch") && !strstr(name, "Host") ? LAUNCH : IGNORED;
+}
+
+static bool shows_a_graph(const char *name) { return strstr(name, "GraphLaunch") || strstr(name, "GraphInstantiate"); }
+
+/* torch makes several other calls for each launch, and CUPTI slows each one that it reports. */
+void mute_other_calls(CUpti_SubscriberHandle subscriber) {
+  const char *name;
+  for (uint32_t id = 1; id < RUNTIME_IDS; id++)
+    if (!CUPTI(cuptiGetCallbackName, CUPTI_CB_DOMAIN_DRIVER_API, id, &name) && name &&
+        treatment_by_name(name) == IGNORED && !shows_a_graph(name))
+      CUPTI(cuptiEnableCallback, 0, subscriber, CUPTI_CB_DOMAIN_DRIVER_API, id);
+}
+
 static Treatment treatment_of(uint32_t id, const char *name) {
   if (treatments[id]) return treatments[id];
-  Treatment found = strstr(name, "Launch") && !strstr(name, "Host") ? LAUNCH : IGNORED;
-  for (size_t part = 0; part < sizeof TIMED_PARTS / sizeof *TIMED_PARTS; part++)
-    if (strstr(name, TIMED_PARTS[part])) found = TIMED;
-  if (strstr(name, "GraphLaunch") || strstr(name, "GraphInstantiate")) has_graphs = true;
+  Treatment found = treatment_by_name(name);
+  if (shows_a_graph(name)) has_graphs = true;
   if (found != IGNORED) names_write("call\t%u %s\n", id, name);
   return treatments[id] = found;
 }

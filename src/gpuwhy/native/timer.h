@@ -32,6 +32,7 @@ void detach_if_asked(void);
 extern _Atomic uint64_t launches;
 extern _Atomic bool has_graphs;
 extern bool wants_stacks;
+void mute_other_calls(CUpti_SubscriberHandle subscriber);
 void CUPTIAPI time_call(void *unused, CUpti_CallbackDomain domain, CUpti_CallbackId id, const void *given);
 
 /* timed_work.c */

@@ -50,7 +50,7 @@ static bool open_window(void) {
   if (!loaded && !is_subscribed) first_working_library("GPUWHY_LIBRARIES", subscribe);
   if (!is_subscribed) return false;
   CUptiResult result = listen(true);
-  if (!result) result = start_timing_work();
+  if (!result) mute_other_calls(subscriber), result = start_timing_work();
   if (result) return names_write("refused\t%d\n", result), stop_timing_work(), listen(false), false;
   enter(OPEN);
   return true;

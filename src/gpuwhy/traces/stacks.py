@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 Integers = NDArray[np.int64]
 # A sample that comes late was kept from the interpreter lock by the very line that it then sees.
-_REACH_NS = 500_000
+_REACH_NS = 2_500_000
 
 
 class Frame(NamedTuple):
@@ -47,6 +47,7 @@ class Stacks:
     tree: Tree = field(default_factory=Tree)
     starts: Integers = field(default_factory=lambda: np.zeros(0, np.int64))
     nodes: Integers = field(default_factory=lambda: np.zeros(0, np.int64))
+    sampled_at: Integers = field(default_factory=lambda: np.zeros(0, np.int64))  # Empty where the spans are exact.
 
     def at(self, times: Integers) -> Integers:
         return np.concatenate([[0], self.nodes])[np.searchsorted(self.starts, times, "right")]
@@ -67,4 +68,4 @@ class Stacks:
             return cls(tree)
         starts = times[:-1] + np.minimum(np.diff(times) // 2, _REACH_NS)
         edges = np.concatenate([times[:1], starts, times[-1:] + _REACH_NS])
-        return cls(tree, edges, np.concatenate([nodes, [0]]))
+        return cls(tree, edges, np.concatenate([nodes, [0]]), times)

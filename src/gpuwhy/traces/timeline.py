@@ -46,6 +46,7 @@ class Timeline:
     workers: list[Stacks] = field(default_factory=list)
     buses: dict[int, str] = field(default_factory=dict)
     rank: int | None = None
+    has_peers: bool = False
     is_native: bool = False
     not_checked: list[str] = field(default_factory=list)
 

@@ -90,6 +90,10 @@ class Account:
         return sorted(found, key=lambda kernel: -kernel.ns)
 
     @property
+    def replays_graphs(self) -> bool:
+        return self.count(self.calls("GraphLaunch")) > 0
+
+    @property
     def loader(self) -> dict[str, Any]:
         return self.facts.get("loader") or {}
 

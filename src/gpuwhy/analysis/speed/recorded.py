@@ -63,6 +63,7 @@ def _of_python(record: Record, journal: Journal, window: Event, timed: Timed | N
         timeline.unobserved_launch_ns = None
     timeline.stacks, timeline.marks = Stacks.sampled(content), np.array(content["marks"], np.int64)
     timeline.marked_by, timeline.warm_up, timeline.rank = window["beat"], int(window["warm_up"]), journal.rank
+    timeline.has_peers = (journal.last("rank") or {}).get("size", 1) > 1
     site = window["site"]
     timeline.loop = site and Frame(site["file"], site["line"], site["function"], "user", site["source"])
     timeline.facts = {**content["facts"], "opened": window["opened"], "closed": window["closed"]}

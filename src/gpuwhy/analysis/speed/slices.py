@@ -9,13 +9,13 @@ from dataclasses import dataclass
 import numpy as np
 
 from gpuwhy.analysis.speed.activities import Doing, activities
+from gpuwhy.analysis.speed.pauses import QUIET_NS, nodes_at
 from gpuwhy.analysis.speed.steps import Steps
 from gpuwhy.traces.stacks import Integers
 from gpuwhy.traces.timeline import Table, Timeline, Work
 
 SMALL_COPY_BYTES = 64 << 10
 BETWEEN_READS_NS = 300_000
-QUIET_NS = 1_000_000  # No framework takes this long from one launch to the next.
 QUIET_IN_TORCH_NS = 10_000_000  # In the backward pass and the optimizer, a shorter pause is a hiccup of the host.
 LONG_WAIT_NS = 50_000
 BETWEEN_TRIALS_NS = 50_000_000
@@ -93,7 +93,7 @@ def slices_of(timeline: Timeline, steps: Steps, parts: Parts) -> Slices:
     edges = np.unique(np.concatenate(cuts))
     inside = steps.contain(edges[:-1])
     starts, lengths = edges[:-1][inside], np.diff(edges)[inside]
-    nodes = stacks.at(starts)
+    nodes = nodes_at(timeline, starts)
     doing = activities(stacks.tree)
     slices = Slices(starts, lengths, np.full(len(starts), Cause.COMPUTING), nodes, doing[nodes], np.zeros_like(starts))
     if len(work):
@@ -118,6 +118,8 @@ def _charge_with_gpu(slices: Slices, timeline: Timeline, parts: Parts, doing: In
     pauses = _time_between(calls, at)
     is_quiet = pauses >= np.where(is_doing(Doing.BACKWARD | Doing.OPTIMIZER), QUIET_IN_TORCH_NS, QUIET_NS)
     has_new_shapes = sum(time >= at[0] for time in timeline.facts.get("new_shapes_at", ())) >= 2
+    # Without NCCL's kernels, as over gloo, DDP waits for the other ranks on the host, at the end of the backward pass.
+    reduces_on_host = timeline.has_peers and not parts.communicating.any()
     in_order = [
         (_is_trying_algorithms(timeline, doing, at), Cause.RETUNING),
         (slices.working_cards > 0, Cause.GPU),
@@ -134,6 +136,7 @@ def _charge_with_gpu(slices: Slices, timeline: Timeline, parts: Parts, doing: In
         (is_doing(Doing.COLLECTIVE), Cause.COMMUNICATION),
         (_covers(calls[parts.waits], at) | (_time_between(calls[parts.waits], at) < BETWEEN_READS_NS), Cause.HOST_SYNC),
         ((pauses >= QUIET_NS) & is_doing(Doing.TUNABLE | Doing.BACKWARD) & has_new_shapes, Cause.RETUNING),
+        ((pauses >= QUIET_NS) & is_doing(Doing.BACKWARD) & reduces_on_host, Cause.COMMUNICATION),
         (is_quiet, Cause.HOST_COMPUTE),
     ]
     slices.causes = np.select([holds for holds, _ in in_order], [cause for _, cause in in_order], Cause.LAUNCHES)

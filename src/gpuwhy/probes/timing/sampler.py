@@ -1,4 +1,4 @@
-"""A thread that notes another thread's Python stack, about every 2 ms."""
+"""A thread that notes another thread's Python stack, about every 5 ms. Each sample costs that thread about 0.3 ms."""
 
 from __future__ import annotations
 
@@ -14,7 +14,7 @@ from typing import Any
 
 from .. import failsafe, sites
 
-SHORTEST_SECONDS, LONGEST_SECONDS = 0.002, 0.1
+SHORTEST_SECONDS, LONGEST_SECONDS = 0.005, 0.1
 # The interval grows with the time since the last `hurry`, so a long step or set-up costs few samples.
 SAMPLES_PER_AGE = 500
 MAX_SAMPLES, MAX_NODES = 200_000, 100_000

@@ -10,6 +10,7 @@ from .window import Length
 
 MAX_STEPS = 500
 WINDOWS = 2  # These steps cost nothing, and their mean is the figure that is reported.
+SHORTEST_NS = 2_000_000_000  # A shared host's speed can change twofold within a second.
 
 
 class UnobservedSteps:
@@ -20,7 +21,9 @@ class UnobservedSteps:
 
     def __init__(self, length: Length) -> None:
         self._length = length._replace(
-            steps=min(WINDOWS * length.steps, MAX_STEPS), fewest=min(length.fewest, MAX_STEPS)
+            steps=min(WINDOWS * length.steps, MAX_STEPS),
+            fewest=min(length.fewest, MAX_STEPS),
+            shortest_ns=length.shortest_ns and SHORTEST_NS,
         )
         self._device = gpu_clock.busiest_device()
         self._times: list[int] = []

@@ -43,6 +43,8 @@ def of_a_record(account: Account, conditions: Conditions, record: Record, job: J
     elif not account.is_corrected:
         later = duration(account.unobserved_ns)
         yield f"The later steps, which took {later}. --skip N or --after SECONDS measures those."
+    elif account.replays_graphs:
+        yield "Some of the profiler's own cost: with CUDA graphs CUPTI stays attached, so launching may seem too slow."
     if account.has_gpu_times and not any(states for _, states in conditions.cards()):
         yield "Throttling: NVML gave no readings of the card."
     if account.timeline.is_native and not account.lines(*Cause).blamed():

@@ -1,8 +1,8 @@
 """The kernels are shorter than the host needs to launch them.
 
 It counts the idle time between launches that nothing else explains. Gaps between kernels that were queued in time are
-shown apart, and are not part of the gain. Where no unobserved step could be timed, it takes a third of the step to
-be reported, since observing can add that much.
+shown apart, and are not part of the gain. Where no unobserved step could be timed, or CUPTI had to stay attached
+to a program with CUDA graphs, it takes a third of the step to be reported, since observing can add that much.
 """
 
 from __future__ import annotations
@@ -27,7 +27,7 @@ TIMERS_SHARE = 1 / 3
 
 
 def examine(account: Account, conditions: Conditions) -> Iterator[Finding]:
-    may_be_the_timer = "opened" in account.facts and account.unobserved_ns is None
+    may_be_the_timer = "opened" in account.facts and (account.unobserved_ns is None or account.replays_graphs)
     if not matters(account, Cause.LAUNCHES) or (may_be_the_timer and account.share(Cause.LAUNCHES) < TIMERS_SHARE):
         return
     kernels = round(sum(kernel.calls for kernel in account.kernels))
@@ -56,7 +56,7 @@ def _fixes(account: Account) -> list[str]:
     fixes += ["turn off anomaly detection, which checks each operator"] * bool(facts.get("detects_anomalies"))
     if account.part_doing(Cause.LAUNCHES, Doing.OPTIMIZER) >= 0.3:
         fixes.append("give the optimizer fused=True, or foreach=True where it has no fused form")
-    if account.count(account.calls("GraphLaunch")):
+    if account.replays_graphs:
         whole = "capture the whole step, with the loss and an optimizer with capturable=True"
         return [*fixes, f"only a part runs as a CUDA graph: {whole if facts.get('trains') else 'capture the rest too'}"]
     graph = 'torch.compile(model, mode="reduce-overhead")'
