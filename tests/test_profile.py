@@ -198,3 +198,9 @@ def test_a_profile_that_is_cut_or_lacks_a_file_gets_a_report_or_a_message(runner
             except GpuwhyError as error:
                 assert path.name in str(error)
         path.write_bytes(whole)
+
+
+def test_the_first_unobserved_steps_survive_a_kill(runner):
+    loop = "train(model, lambda _: model(torch.ones(4)).sum(), 70)\n    import os; os.kill(os.getpid(), 9)"
+    result = profiled(runner, DATA.format(loading=0).replace("0.01", "0.02") + loop)
+    assert result.status == -9 and result.report["profile"]["unobserved_step_ms"] >= 20

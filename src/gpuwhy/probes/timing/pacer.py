@@ -82,6 +82,8 @@ class Pacer:
             self._unobserved.note(beat.last)
             if self._unobserved.is_complete():
                 self._conclude()
+            elif self._unobserved.has_first_answer() and not self._timer.has_yielded:
+                journal.write("unobserved", steps_ns=self._unobserved.durations_ns(waits=False))
 
     def _should_open(self, beat: Beat) -> bool:
         is_weightier = self._leader is None or beat.rank > self._leader.rank

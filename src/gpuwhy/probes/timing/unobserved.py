@@ -25,6 +25,7 @@ class UnobservedSteps:
             fewest=min(length.fewest, MAX_STEPS),
             shortest_ns=length.shortest_ns and SHORTEST_NS,
         )
+        self._first_steps: int | None = self._length.steps
         self._device = gpu_clock.busiest_device()
         self._times: list[int] = []
         self._events: list[Any] = []
@@ -38,11 +39,20 @@ class UnobservedSteps:
     def is_complete(self) -> bool:
         return self._has_enough() and all(event.query() for event in self._events[-1:])
 
-    def durations_ns(self) -> list[int]:
+    def has_first_answer(self) -> bool:
+        """True once, when enough steps have ended. The loop may stop and the program be killed before the rest."""
+        count = self._first_steps
+        if count is None or len(self._times) <= count or not all(e.query() for e in self._events[count : count + 1]):
+            return False
+        self._first_steps = None
+        return True
+
+    def durations_ns(self, waits: bool = True) -> list[int]:
         if not self._events:
             return [later - earlier for earlier, later in itertools.pairwise(self._times)]
         try:
-            gpu_clock.await_event(self._events[-1])
+            if waits:
+                gpu_clock.await_event(self._events[-1])
             reached = itertools.takewhile(lambda event: event.query(), self._events)
             return [round(earlier.elapsed_time(later) * 1e6) for earlier, later in itertools.pairwise(reached)]
         except RuntimeError:  # The program has met a CUDA error.
