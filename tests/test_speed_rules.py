@@ -12,6 +12,7 @@ from gpuwhy.analysis.speed.slices import Cause
 from gpuwhy.analysis.speed.steps import is_typical
 from gpuwhy.traces import kineto
 from gpuwhy.traces.stacks import Stacks
+from gpuwhy.traces.timeline import Timeline
 
 LOADER = (
     "torch/utils/data/dataloader.py(700): __next__",
@@ -325,3 +326,13 @@ def test_a_pause_keeps_its_line_where_it_is_shorter_than_the_time_between_sample
     sampled = Account.of(timeline).shares
     assert sampled[Cause.HOST_COMPUTE] < 0.01 * exact[Cause.INPUT]
     assert exact[Cause.INPUT] <= sampled[Cause.INPUT] * 1.05
+
+
+@pytest.mark.parametrize(("compiles_at", "counts"), [(99_000_000, False), (101_000_000, True)])
+def test_a_sample_from_the_warm_up_does_not_reach_into_short_steps(compiles_at, counts):
+    frames = [["/torch/_dynamo/convert_frame.py", 1, "compile", "torch", ""], ["train.py", 2, "main", "user", ""]]
+    samples = {"sample_times": [compiles_at, compiles_at + 4_500_000], "sample_nodes": [1, 2]}
+    stacks = Stacks.sampled({"frames": frames, "nodes": [[0, 0], [0, 1]], **samples})
+    marks = np.array([0, *range(100_000_000, 106_000_001, 200_000)])
+    account = Account.of(Timeline(stacks=stacks, marks=marks, marked_by="model", warm_up=1))
+    assert (account.share(Cause.RETUNING) > 0) == counts

@@ -93,7 +93,7 @@ def slices_of(timeline: Timeline, steps: Steps, parts: Parts) -> Slices:
     edges = np.unique(np.concatenate(cuts))
     inside = steps.contain(edges[:-1])
     starts, lengths = edges[:-1][inside], np.diff(edges)[inside]
-    nodes = nodes_at(timeline, starts)
+    nodes = nodes_at(timeline, steps, starts)
     doing = activities(stacks.tree)
     slices = Slices(starts, lengths, np.full(len(starts), Cause.COMPUTING), nodes, doing[nodes], np.zeros_like(starts))
     if len(work):
