@@ -1,7 +1,6 @@
 """`profile` on real programs. These stay on the CPU, where the step is split into loading and computing."""
 
 import json
-import re
 import sys
 
 import pytest
@@ -173,7 +172,8 @@ def test_stop_ends_an_endless_program_and_all_that_it_started(runner):
     report = json.loads((runner.directory / "report.json").read_text())
     assert (done.returncode, done.stdout, report["findings"][0]["kind"]) == (0, "", "input-bound")
     # Python's own worker prints a traceback if its parent ends while they hand over a batch.
-    assert "ended the program, as --stop asks" in done.stderr and not re.search(r'File ".*gpuwhy/', done.stderr)
+    handovers = done.stderr.count("in _serve\n")
+    assert "ended the program, as --stop asks" in done.stderr and done.stderr.count("Traceback") == handovers
 
 
 def test_two_profiles_are_compared_by_the_share_that_grew(runner):

@@ -1,5 +1,7 @@
 """Pairs of real runs: each cause is named at its step and line, and honest rounding is not."""
 
+import shutil
+
 import pytest
 from run_pairs import BARE, CONV, INFERENCE, MLP, RNN, TIES, TRANSFORMER, Pairs, assert_agree, assert_differ
 
@@ -93,7 +95,7 @@ def test_a_real_difference_is_named_with_its_cause(pairs, program, a, b, cause, 
 def test_rounding_that_flips_choices_agrees(pairs):
     report = pairs.compare(TIES, "", "rounding")
     assert_agree(report)
-    assert report["drift"][0]["difference"] > 1e-4
+    assert report["drift"][0]["difference"] > (1e-4 if shutil.which("nvidia-smi") else 1e-3)
 
 
 def test_other_operators_after_a_flipped_choice_cannot_be_judged(pairs):

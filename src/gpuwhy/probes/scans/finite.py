@@ -1,8 +1,8 @@
 """Whether an operator's results are finite, asked after every operator of the deep watch.
 
-Through torch that takes an allocation, a reduction and a copy to the host, which is most of what the deep watch costs a
-launch-bound model. This kernel reads the exponents and sets a flag in host memory. It is held against torch before its
-first use, and any failure means torch is used.
+Through torch that takes an allocation, a reduction and a copy to the host, which slows a launch-bound model. This
+kernel reads the exponents and sets a flag in host memory. It is tried on known values before its first use, and any
+failure means torch is used.
 """
 
 from __future__ import annotations
