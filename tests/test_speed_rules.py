@@ -328,6 +328,24 @@ def test_a_pause_keeps_its_line_where_it_is_shorter_than_the_time_between_sample
     assert exact[Cause.INPUT] <= sampled[Cause.INPUT] * 1.05
 
 
+@pytest.mark.parametrize(("warm_up", "lends"), [(0, True), (1, False)])
+def test_a_pause_borrows_no_sample_from_the_warm_up(tmp_path, warm_up, lends):
+    gpu = Simulation()
+    model(gpu, 20, 3)
+    for _ in gpu.steps(30):
+        gpu.host(2000)
+        model(gpu, 20, 3)
+    timeline = kineto.read(gpu.save(tmp_path))
+    frames = [["/torch/_dynamo/convert_frame.py", 1, "compile", "torch", ""], ["train.py", 2, "main", "user", ""]]
+    times = [timeline.marks[0] + 1_000_000, *(timeline.marks[1:] - 100_000)]
+    samples = {"sample_times": times, "sample_nodes": [1] + [2] * (len(times) - 1)}
+    timeline.stacks, timeline.warm_up = (
+        Stacks.sampled({"frames": frames, "nodes": [[0, 0], [0, 1]], **samples}),
+        warm_up,
+    )
+    assert (Account.of(timeline).share(Cause.RETUNING) > 0.5) == lends
+
+
 @pytest.mark.parametrize(("compiles_at", "counts"), [(99_000_000, False), (101_000_000, True)])
 def test_a_sample_from_the_warm_up_does_not_reach_into_short_steps(compiles_at, counts):
     frames = [["/torch/_dynamo/convert_frame.py", 1, "compile", "torch", ""], ["train.py", 2, "main", "user", ""]]

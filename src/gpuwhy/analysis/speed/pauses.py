@@ -7,6 +7,7 @@ before or after it, so it takes its stack from inside: from itself, or from the 
 from __future__ import annotations
 
 import numpy as np
+from numpy.typing import NDArray
 
 from gpuwhy.analysis.speed.steps import Steps
 from gpuwhy.traces.stacks import Integers, Stacks
@@ -24,7 +25,7 @@ def nodes_at(timeline: Timeline, steps: Steps, at: Integers) -> Integers:
         return nodes
     starts, ends = starts[before], ends[before]
     firsts, lasts = np.searchsorted(samples, starts), np.searchsorted(samples, ends) - 1
-    _borrow(firsts, lasts, _surroundings(timeline, before))
+    _borrow(firsts, lasts, _surroundings(timeline, before), steps.contain(samples[lasts]))
     pause = np.searchsorted(starts, at, "right") - 1
     is_inside = (pause >= 0) & (at < ends[pause]) & (firsts <= lasts)[pause]
     pause, nearest = pause[is_inside], np.searchsorted(stacks.starts, at[is_inside], "right") - 1
@@ -53,12 +54,13 @@ def _surroundings(timeline: Timeline, before: Integers) -> list[tuple[int, ...]]
     )
 
 
-def _borrow(firsts: Integers, lasts: Integers, keys: list[tuple[int, ...]]) -> None:
-    """A pause without a sample gets one from the last pause like it, or else from the first."""
-    is_sampled = (firsts <= lasts).tolist()
-    lent = {keys[number]: lasts[number] for number in reversed(np.flatnonzero(is_sampled).tolist())}
+def _borrow(firsts: Integers, lasts: Integers, keys: list[tuple[int, ...]], is_measured: NDArray[np.bool_]) -> None:
+    """A pause without a sample gets one from the last measured pause like it, or else from the first."""
+    is_sampled = firsts <= lasts
+    lends = (is_sampled & is_measured).tolist()
+    lent = {keys[number]: lasts[number] for number in reversed(np.flatnonzero(lends).tolist())}
     for number, key in enumerate(keys):
-        if is_sampled[number]:
+        if lends[number]:
             lent[key] = lasts[number]
-        elif key in lent:
+        elif key in lent and not is_sampled[number]:
             firsts[number] = lasts[number] = lent[key]
