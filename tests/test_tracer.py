@@ -70,6 +70,14 @@ def test_a_taken_cupti_is_not_silence(traced):
     assert "no fault found" not in done.stderr and report["calls"] == 0 and report["not_checked"]
 
 
+def test_a_record_that_has_lost_its_trace_is_not_called_clean(traced, runner):
+    _, report = traced("races", 1, "racy")
+    (trace,) = (runner.directory / report["record"]).glob("*.calls")
+    trace.unlink()
+    shown = runner.command("report", report["record"]).stdout
+    assert "nothing was watched" in shown and "lacks its .calls files" in shown
+
+
 def test_a_full_disk_loses_events_and_says_so(runner, mock):
     environment = environment_with(CUDA_PATH=str(mock), LD_LIBRARY_PATH=str(mock))
     done = runner.command("races", "bash", "-c", f"ulimit -f 1024; {mock / 'app'} 20000", env=environment)

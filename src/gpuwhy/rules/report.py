@@ -25,10 +25,11 @@ def report_on(record: Record) -> Report:
     findings.sort(key=lambda finding: _precedence(finding, clocks_agree=len(hosts) < 2))
     findings = sorted(job.with_verdict(record, findings), key=lambda finding: SEVERITIES.index(finding.severity))
     is_races = record.manifest["command"] == "races"
-    is_traced = any(map(gaps.was_traced, schedules)) or "started-tracer" in record.markers
+    # Only `run` drops the trace of a process that ended well.
+    was_watched = not is_races and ("started-tracer" in record.markers or blind_spots.was_watched(record))
     summary = {
         **summary_of(record),
-        "watched": is_traced or (not is_races and blind_spots.was_watched(record)),
+        "watched": was_watched or any(map(gaps.was_traced, schedules)),
         "steps": max((int(event["steps"]) for _, event in record.events("end")), default=None),
         "replays": len(record.events("replay")),
         "stopped": bool(record.events("stopped")),
@@ -71,7 +72,9 @@ def summary_of(record: Record) -> dict[str, Any]:
 def _of_races(record: Record, schedules: list[Schedule]) -> list[str]:
     confirms = record.manifest["tracing"] == "confirm"
     spots = [spot for schedule in schedules for spot in gaps.of_the_races(schedule, confirms)]
-    if not schedules:
+    if not schedules and "started-tracer" in record.markers:
+        spots.append("Everything: the tracer ran, but the record lacks its .calls files. Copy the whole folder.")
+    elif not schedules:
         spots.append(
             "Everything: no process started CUDA with the tracer. It found no GPU, or cleared its environment."
         )
