@@ -8,8 +8,8 @@ from dataclasses import dataclass
 from typing import Any
 
 from gpuwhy.analysis.job.ranks import Rank
+from gpuwhy.probes.ranks.layout import SAME_SIZE_ON_ALL_RANKS
 
-_SAME_INPUTS = ("all_reduce", "broadcast", "reduce")
 _POINT_TO_POINT = ("send", "recv")
 
 
@@ -72,7 +72,10 @@ def _mismatches(group: str, members: list[Rank]) -> dict[int, list[list[Rank]]]:
 
 
 def _from_the_recorder(rank: Rank, group: str) -> dict[int, Any]:
-    return {n: (name, inputs if name in _SAME_INPUTS else "") for n, (name, inputs) in rank.recorded(group).items()}
+    return {
+        n: (name, inputs if name in SAME_SIZE_ON_ALL_RANKS else "")
+        for n, (name, inputs) in rank.recorded(group).items()
+    }
 
 
 def _from_the_log(rank: Rank, group: str) -> dict[int, Any]:

@@ -13,7 +13,6 @@ from ..internals import distributed
 from . import layout
 
 MAX_CALLS = 2000
-_SAME_SIZE_ON_ALL_RANKS = ("all_reduce", "broadcast", "reduce")
 
 
 class CollectiveLog:
@@ -40,7 +39,7 @@ class CollectiveLog:
             begun = distributed.collectives_begun(group)
             if begun is not None:
                 self.order = order = next(self._orders)
-                size = _size(arguments[0]) if arguments and name in _SAME_SIZE_ON_ALL_RANKS else 0
+                size = _size(arguments[0]) if arguments and name in layout.SAME_SIZE_ON_ALL_RANKS else 0
                 call = self._id_of(name, distributed.name_of(group), sites.current())
                 layout.ROW.pack_into(ring, order % layout.ROWS * layout.ROW.size, order, begun + 1, size, call)
         except Exception as error:

@@ -8,6 +8,7 @@ from typing import NamedTuple
 SUFFIX = "collectives"
 ROWS = 512
 ROW = struct.Struct("<QQQI4x")
+SAME_SIZE_ON_ALL_RANKS = ("all_reduce", "broadcast", "reduce")
 
 
 class Row(NamedTuple):

@@ -18,6 +18,7 @@ import torch
 from .. import internals, tensors
 from ..driver_calls import POINTER, WORD, driver_call, load_kernel
 from .reading import Reading
+from .tried_kernels import TriedKernels
 
 MAX_SINGLY = 8
 MAX_ELEMENTS = 1 << 22  # Above it the GPU's time counts, and torch's reduction reads faster.
@@ -59,7 +60,6 @@ PTX = f"""
   ret;
 }}
 """
-_kernels: dict[int, _Kernel | None] = {}
 
 
 class _Kernel:
@@ -105,22 +105,20 @@ def _is_its_whole_memory(tensor: torch.Tensor, size: int) -> bool:
 
 
 def _load(device: int, stream: int) -> _Kernel | None:
-    _kernels[device] = None
-    try:
-        # First, since it makes the device's context current on this thread.
-        values = torch.tensor([3e38] * 600 + [-math.inf, math.nan], dtype=torch.float32, device=f"cuda:{device}")
-        kernel = _Kernel()
-        _kernels[device] = kernel if kernel.agrees_with_torch(values, device, stream) else None
-    except (OSError, torch.cuda.OutOfMemoryError):
-        pass
-    return _kernels[device]
+    # First, since it makes the device's context current on this thread.
+    values = torch.tensor([3e38] * 600 + [-math.inf, math.nan], dtype=torch.float32, device=f"cuda:{device}")
+    kernel = _Kernel()
+    return kernel if kernel.agrees_with_torch(values, device, stream) else None
+
+
+_kernels = TriedKernels(_load)
 
 
 def by_kernel(results: Sequence[torch.Tensor]) -> bool | None:
     device = results[0].get_device()
     if device < 0 or (stream := internals.raw_stream(device)) is None:
         return None
-    kernel = _kernels[device] if device in _kernels else _load(device, stream)
+    kernel = _kernels[device]
     return None if kernel is None else kernel.run(results, device, stream)
 
 

@@ -15,6 +15,7 @@ import torch
 
 from .. import internals
 from ..driver_calls import load_kernel
+from .tried_kernels import TriedKernels
 
 MIN_TENSORS = 16
 _PER_LAUNCH, _BLOCKS, _THREADS, _LOADS = 250, 128, 256, 16
@@ -74,7 +75,6 @@ TILE:{"".join(_LOAD.format(i=i, offset=4 * _THREADS * i) for i in range(_LOADS))
 """
 _address, _is_contiguous = torch.Tensor.data_ptr, torch.Tensor.is_contiguous
 _size, _dtype = operator.attrgetter("nbytes"), operator.attrgetter("dtype")
-_kernels: dict[int, _Kernel | None] = {}
 
 
 class _Kernel:
@@ -112,16 +112,17 @@ def _has_no_gaps(tensor: torch.Tensor) -> bool:
     return tensor.is_contiguous() or (tensor.dim() == 4 and tensor.is_contiguous(memory_format=torch.channels_last))
 
 
+def _load(device: int, stream: int) -> _Kernel | None:
+    kernel = _Kernel()
+    return kernel if kernel.agrees_with_torch(device, stream) else None
+
+
+_kernels = TriedKernels(_load)
+
+
 def is_offered(device: int, dtype: Any) -> bool:
-    if device < 0 or dtype is not torch.float32 or (stream := internals.raw_stream(device)) is None:
+    if device < 0 or dtype is not torch.float32 or internals.raw_stream(device) is None:
         return False
-    if device not in _kernels:
-        _kernels[device] = None
-        try:
-            kernel = _Kernel()
-            _kernels[device] = kernel if kernel.agrees_with_torch(device, stream) else None
-        except (OSError, torch.cuda.OutOfMemoryError):
-            pass
     return _kernels[device] is not None
 
 
