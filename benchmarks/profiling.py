@@ -33,7 +33,7 @@ gc.collect(), torch.cuda.empty_cache()
 print("done", flush=True)
 sys.stdin.read()
 """
-BLOCKS, BLOCK_STEPS, COPIES = 6, 8, 2
+BLOCKS, BLOCK_STEPS, COPIES = 8, 8, 3
 PHASE_STEPS = BLOCKS * BLOCK_STEPS
 
 

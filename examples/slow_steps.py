@@ -34,6 +34,18 @@ class Photos(torch.utils.data.Dataset):
         return torch.rand(8)
 
 
+def captured_step():
+    """The first pass is the warm-up that a capture needs, on the stream that it will use."""
+    graph, stream = torch.cuda.CUDAGraph(), torch.cuda.Stream()
+    torch.cuda.synchronize()
+    for context in (torch.cuda.stream(stream), torch.cuda.graph(graph, stream=stream)):
+        optimizer.zero_grad()
+        with context:
+            model(images).square().mean().backward()
+            optimizer.step()
+    return graph
+
+
 torch.manual_seed(0)
 torch.backends.cudnn.benchmark = chosen("cudnn-search")
 many_small_layers = chosen("launch-bound") or chosen("data-parallel")
@@ -42,18 +54,20 @@ model = nn.Sequential(*(nn.Sequential(nn.Conv2d(width, width, 3, padding=1), nn.
 optimizer = torch.optim.SGD(model.parameters(), 0.001)
 images = torch.randn(batch, width, 56, 56, device="cuda")
 on_the_host = images.cpu()
-if chosen("launch-bound") and options.fixed:
-    model = torch.cuda.make_graphed_callables(model, (images,))
 if slow("data-parallel"):
     model = nn.DataParallel(model, device_ids=[number % torch.cuda.device_count() for number in range(4)])
 torch._dynamo.config.cache_size_limit = STEPS
 squash = torch.compile(lambda x: x.tanh() + 1, backend="eager", dynamic=options.fixed) if chosen("recompiles") else None
 steps = torch.utils.data.DataLoader(Photos(), num_workers=8 * options.fixed) if chosen("input-bound") else range(STEPS)
+graph = captured_step() if chosen("launch-bound") and options.fixed else None
 
 for step, _ in enumerate(steps):
     if step == WARM_UP:
         torch.cuda.synchronize()
         start = time.perf_counter()
+    if graph is not None:
+        graph.replay()
+        continue
     inputs = on_the_host.cuda() if slow("transfer-bound") else images  # transfer-bound
     if slow("cudnn-search"):
         inputs = inputs[: batch - step]

@@ -8,7 +8,7 @@ from harness import ROOT
 
 
 @pytest.mark.gpu
-@pytest.mark.parametrize("made", ["by-hand", "compiled"])
+@pytest.mark.parametrize("made", ["by-hand", "compiled", "whole"])
 def test_the_last_loss_is_that_of_a_plain_run(runner, made):
     program = [ROOT / "tests" / "programs" / "graphed.py", made]
     plain = subprocess.run([sys.executable, *program], capture_output=True, text=True, check=True)

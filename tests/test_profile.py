@@ -2,8 +2,10 @@
 
 import json
 import sys
+from pathlib import Path
 
 import pytest
+import torch
 from harness import environment_with
 from test_transparency import FEATURES
 
@@ -87,6 +89,34 @@ def test_the_steps_are_found(runner, loop):
     source, marked_by, steps = LOOPS[loop]
     profile = profiled(runner, DATA.format(loading=0) + source).report["profile"]
     assert (profile["steps_marked_by"], profile["outside_the_loop"]["steps"]) == (marked_by, steps)
+
+
+GRAPH = """
+    class WithoutAGpu(torch._C._CUDAGraph):
+        __new__ = lambda cls, *_: object.__new__(cls)
+        __init__ = capture_begin = capture_end = lambda *_, **__: None
+        replay = lambda _: time.sleep(0.01)
+    class Graph(torch.cuda.CUDAGraph, WithoutAGpu):
+        pass
+    graph, optimizer = Graph(), torch.optim.SGD(model.parameters(), 0.01)
+    for _ in range(3):
+        model(torch.ones(4)).backward()
+        optimizer.step()
+    graph.capture_begin()
+    {captured}
+    graph.capture_end()
+    for _ in range(40):
+        graph.replay()
+    """
+
+
+@pytest.mark.skipif(torch.version.cuda is not None, reason="only a build without CUDA lets a graph be replaced")
+@pytest.mark.parametrize(("captured", "trains"), [("optimizer.step()", True), ("model(torch.ones(4))", False)])
+def test_a_graph_with_the_optimizers_step_is_the_training_loop(runner, captured, trains):
+    report = profiled(runner, DATA.format(loading=0) + GRAPH.format(captured=captured)).report
+    assert report["profile"]["steps_marked_by"] == ("training-graph" if trains else "graph")
+    ((_, loop),) = open_record(Path(report["record"])).events("loop")
+    assert (loop["steps"], loop["is_final"]) == (40, trains)
 
 
 def test_options_set_the_window_and_nothing_is_left_running_after_it(runner):

@@ -14,6 +14,7 @@ _MARKS = {
     "model": "the model's call",
     "transform": "a module's call",
     "graph": "the graph's replay",
+    "training-graph": "the replay of the optimizer's graph",
     "compiled": "the compiled function's call",
     "batch": "the loader's batches",
     "kernel": "a kernel that recurs",

@@ -15,16 +15,17 @@ class Follower(Protocol):
     capturing: int  # Open captures.
 
 
-def follow_captures(announce: Callable[[], None], follower: Callable[[], Follower]) -> None:
+def follow_captures(announce: Callable[[Any], None], follower: Callable[[], Follower]) -> None:
+    """`announce` gets the graph whose capture begins."""
     graph: Any = torch.cuda.CUDAGraph
     begin, end = graph.capture_begin, graph.capture_end
 
     @functools.wraps(begin)
-    def capture_begin(*args: Any, **kwargs: Any) -> None:
-        announce()
+    def capture_begin(self: Any, /, *args: Any, **kwargs: Any) -> None:
+        announce(self)
         follower().capturing += 1
         try:
-            begin(*args, **kwargs)
+            begin(self, *args, **kwargs)
         except BaseException as error:
             follower().capturing -= 1
             hide_frame(error)

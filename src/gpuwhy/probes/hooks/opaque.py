@@ -78,7 +78,7 @@ _COMPILED = (
 
 
 def _wrap_graphs(process: Process) -> None:
-    def announce() -> None:
+    def announce(_graph: object) -> None:
         journal.blind_spot(
             "What runs inside CUDA graphs: their replays pass no Python, so their indices, loss, "
             "gradients and updates are not checked, and a NaN from one has no birth place."

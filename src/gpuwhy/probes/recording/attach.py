@@ -81,7 +81,7 @@ def _leave_out_compiled_code(recorder: Recorder, mode: RecordingMode) -> None:
 def _leave_out_graphs(recorder: Recorder) -> None:
     """During a capture, a fingerprint's kernels would become part of the graph, and a wait would break it."""
 
-    def announce() -> None:
+    def announce(_graph: object) -> None:
         journal.blind_spot(_GRAPHS)
         recorder.give_up_operators(_GRAPHS)
 

@@ -6,6 +6,7 @@ import atexit
 import functools
 import os
 import threading
+import weakref
 from collections.abc import Callable
 from typing import Any
 
@@ -29,23 +30,24 @@ is_compiling = internals.is_compiling
 
 class _Local(threading.local):
     is_nested = False
+    last_captured: weakref.ref[Any] | None = None
 
 
 _local = _Local()
 _pacers: list[Pacer] = []  # The last is this process's. A forked child must not free its parent's CUDA events.
+_training_graphs: weakref.WeakSet[Any] = weakref.WeakSet()
 
 
 def attach() -> None:
     _pacers.append(Pacer(Settings.from_environment()))
     _pacers[-1].sampler.start()
     _follow_modules()
-    torch.cuda.CUDAGraph.replay = _marking("graph", torch.cuda.CUDAGraph.replay, is_method=True)
     internals.replace_loader_fetch(lambda fetch: _marking("batch", fetch, is_method=True))
     internals.replace_backward(lambda run: _marking("backward", run, is_method=False))
     internals.replace_worker_loop(lambda loop: workers.sampling(loop, lambda: _pacers[-1].switch_off()))
     after_import(internals.DYNAMO_MODULE, _meet_dynamo)
     _follow_optimizers()
-    _follow_captures()
+    _follow_graphs()
     profiling.before_profiler_starts(lambda: _pacers[-1].yield_to_torch_profiler())
     follow_processes(_finish)
     internals.before_threads_are_joined(crashes.record_uncaught)
@@ -68,7 +70,8 @@ def _outermost(kind: str, subject: Any, function: Function, args: Any, kwargs: d
     _local.is_nested = True
     try:
         if not internals.in_engine() and not internals.is_tracing():
-            _pacers[-1].mark(kind, subject, (*args, kwargs))
+            trains = kind == "graph" and subject in _training_graphs
+            _pacers[-1].mark("training-graph" if trains else kind, subject, (*args, kwargs))
         return function(*args, **kwargs)
     finally:
         _local.is_nested = False
@@ -127,15 +130,20 @@ def _follow_optimizers() -> None:
             raise
 
     def after_step(optimizer: Any, *_: Any) -> None:
-        if not is_compiling() and not internals.in_engine():
-            _pacers[-1].mark("optimizer", optimizer)
+        if is_compiling() or internals.in_engine():
+            return
+        if _pacers[-1].capturing and _local.last_captured and (graph := _local.last_captured()) is not None:
+            _training_graphs.add(graph)
+        _pacers[-1].mark("optimizer", optimizer)
 
     torch.optim.Optimizer.__init__ = __init__
     register_optimizer_step_post_hook(after_step)
 
 
-def _follow_captures() -> None:
-    def announce() -> None:
+def _follow_graphs() -> None:
+    def announce(graph: Any) -> None:
         _pacers[-1].circumstances.has_graphs = True
+        _local.last_captured = weakref.ref(graph)
 
+    torch.cuda.CUDAGraph.replay = _marking("graph", torch.cuda.CUDAGraph.replay, is_method=True)
     follow_captures(announce, lambda: _pacers[-1])

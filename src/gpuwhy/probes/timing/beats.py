@@ -11,6 +11,8 @@ from .. import sites
 
 # A step may hold several of a lower rank, as under gradient accumulation.
 RANKS = {"batch": 0, "transform": 0, "model": 1, "graph": 1, "compiled": 1, "backward": 2, "optimizer": 3}
+# A graph that holds an optimizer's step takes over from the plain steps that warm it up.
+RANKS["training-graph"] = 4
 MAX_BEATS = 2000
 
 

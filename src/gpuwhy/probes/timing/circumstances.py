@@ -50,7 +50,7 @@ class Circumstances:
         }
         return {
             **self._model,
-            "trains": bool(self._kinds & {"backward", "optimizer"}),
+            "trains": bool(self._kinds & {"backward", "optimizer", "training-graph"}),
             "has_graphs": self.has_graphs,
             "loader": self.loader if "batch" in self._kinds else None,
             "new_shapes_at": self._new_shapes,

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
-from .beats import Beat
+from .beats import RANKS, Beat
 
 WARM_UP_STEPS, STEPS, FEWEST_STEPS = 3, 15, 2
 SHORTEST_NS, ENOUGH_NS, LONGEST_NS = 300_000_000, 5_000_000_000, 300_000_000_000
@@ -34,7 +34,7 @@ class Window:
     def __init__(self, opened: int) -> None:
         self.opened = opened
         self.marks: dict[Beat, list[int]] = {}
-        self._last_of_rank = [0, 0, 0, 0]
+        self._last_of_rank = [0] * (max(RANKS.values()) + 1)
 
     def note(self, beat: Beat) -> None:
         marks = self.marks.setdefault(beat, [])
