@@ -10,6 +10,7 @@ from gpuwhy.analysis.speed import correction
 from gpuwhy.analysis.speed.account import Account
 from gpuwhy.analysis.speed.slices import Cause
 from gpuwhy.analysis.speed.steps import is_typical
+from gpuwhy.rules.speed import gaps
 from gpuwhy.traces import kineto
 from gpuwhy.traces.stacks import Stacks
 from gpuwhy.traces.timeline import Timeline
@@ -242,6 +243,19 @@ def test_unused_precision_is_information(tmp_path, kernel, advice):
 )
 def test_warm_up_and_lone_slow_steps_are_left_out_and_recurring_stalls_are_not(lengths, left_out):
     assert np.flatnonzero(~is_typical(np.array(lengths), 3)).tolist() == left_out
+
+
+@pytest.mark.parametrize("slowest", [1, 9])
+def test_a_lone_slow_step_after_the_window_is_listed(tmp_path, slowest):
+    gpu = Simulation()
+    for _ in gpu.steps():
+        model(gpu, 20, 500)
+    timeline = kineto.read(gpu.save(tmp_path))
+    step = round(Account.of(timeline).step_ns)
+    timeline.unobserved_steps = [step] * 10 + [slowest * step] + [step] * 10
+    account = Account.of(timeline)
+    assert account.step_ns == pytest.approx(step)
+    assert any("recur after the window" in spot for spot in gaps.of_any_timeline(account)) == (slowest > 1)
 
 
 def shares(**times):

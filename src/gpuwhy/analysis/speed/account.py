@@ -114,6 +114,11 @@ class Account:
             shares[Cause.DATA_PARALLEL if shares[Cause.DATA_PARALLEL] else Cause.OTHER_CARDS] += waiting
         return shares
 
+    def slow_unobserved_steps(self) -> list[int]:
+        """Those that the step's length leaves out."""
+        lengths = np.array(self.timeline.unobserved_steps, np.int64)
+        return lengths[~is_typical(lengths)].tolist() if self.is_corrected and len(lengths) else []
+
     def _unobserved_ns(self) -> float | None:
         lengths = np.array(self.timeline.unobserved_steps, np.int64)
         if len(lengths) >= min(2, len(self.steps)) and lengths.sum() > 0:

@@ -23,9 +23,10 @@ def of_any_timeline(account: Account) -> Iterator[str]:
         yield "Steps: nothing repeats, so all that was observed counts as one, the warm-up included."
     elif len(steps) < FEW_STEPS:
         yield f"How steps vary: only {counted(len(steps), 'step')} could be measured."
-    if steps.left_out:
-        slow = f"{counted(len(steps.left_out), 'slow step')} ({duration(sum(steps.left_out))})"
-        yield f"{slow} that did not recur in the window. --steps N measures longer."
+    for lengths, where in ((steps.left_out, "in"), (account.slow_unobserved_steps(), "after")):
+        if lengths:
+            slow = f"{counted(len(lengths), 'slow step')} ({duration(sum(lengths))})"
+            yield f"{slow} that did not recur {where} the window. --steps N measures longer."
     if account.has_gpu_times:
         yield "How well each kernel uses the GPU while it runs (Nsight Compute shows that)."
 
