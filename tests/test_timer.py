@@ -107,13 +107,13 @@ def test_the_probes_lead_the_window_and_the_record_exports_a_trace(timed, runner
     assert (again.location.line, again.evidence["kernels"]) == (finding["location"]["line"], 300)
 
 
-def test_cupti_is_free_before_the_programs_own_profiler_starts(timed, runner):
-    assert (
-        timed(runner.write(PYTHON.format(profiles_at=1)))[0].stdout == "subscribed\ndetached\nits own profiler\nend\n"
-    )
+@pytest.mark.parametrize(("variables", "freed"), [({}, "detached"), ({"MOCK_IS_DEAF": "1"}, "unsubscribed")])
+def test_cupti_is_free_before_the_programs_own_profiler_starts(timed, runner, variables, freed):
+    done, _ = timed(runner.write(PYTHON.format(profiles_at=1)), **variables)
+    assert done.stdout == f"subscribed\n{freed}\nits own profiler\nend\n"
 
 
 def test_only_calls_that_are_not_timed_are_muted(timed, mock):
     done, _ = timed(mock / "app", "launch-bound", 3, MOCK_TELLS_MUTED="1")
     muted = {line.split()[1] for line in done.stdout.splitlines() if line.startswith("muted")}
-    assert muted == {"cuDeviceGet", "cuCtxGetCurrent"}
+    assert muted == {"cuCtxGetCurrent"}

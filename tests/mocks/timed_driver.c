@@ -43,12 +43,14 @@ static void tell(const char *what) {
 
 CUptiResult cuptiSubscribe(CUpti_SubscriberHandle *handle, CUpti_CallbackFunc function, void *data) {
   if (callback || getenv("MOCK_CUPTI_IS_TAKEN")) return CUPTI_ERROR_MULTIPLE_SUBSCRIBERS_NOT_SUPPORTED;
-  return callback = function, tell("subscribed"), 0;
+  return callback = function, is_listening = 0, tell("subscribed"), 0;
 }
 CUptiResult cuptiUnsubscribe(CUpti_SubscriberHandle handle) { return callback = NULL, tell("unsubscribed"), 0; }
 CUptiResult cuptiFinalize(void) { return callback = NULL, tell("detached"), 0; }
 CUptiResult cuptiEnableDomain(uint32_t on, CUpti_SubscriberHandle handle, CUpti_CallbackDomain domain) {
-  return memset(is_muted, 0, sizeof is_muted), is_listening = on, 0;
+  if (on != is_listening) memset(is_muted, 0, sizeof is_muted); /* As in CUPTI, enabling again unmutes nothing. */
+  is_muted[CUPTI_DRIVER_TRACE_CBID_cuDeviceGet] |= getenv("MOCK_IS_DEAF") != NULL;
+  return is_listening = on, 0;
 }
 CUptiResult cuptiEnableCallback(uint32_t on, CUpti_SubscriberHandle handle, CUpti_CallbackDomain domain,
                                 CUpti_CallbackId id) {

@@ -25,12 +25,13 @@ static Treatment treatment_by_name(const char *name) {
 
 static bool shows_a_graph(const char *name) { return strstr(name, "GraphLaunch") || strstr(name, "GraphInstantiate"); }
 
-/* torch makes several other calls for each launch, and CUPTI slows each one that it reports. */
+/* torch makes several other calls for each launch, and CUPTI slows each one that it reports. A muted call stays so
+   when its domain is enabled again, and closing the window needs to hear cuDeviceGet. */
 void mute_other_calls(CUpti_SubscriberHandle subscriber) {
   const char *name;
   for (uint32_t id = 1; id < RUNTIME_IDS; id++)
     if (!CUPTI(cuptiGetCallbackName, CUPTI_CB_DOMAIN_DRIVER_API, id, &name) && name &&
-        treatment_by_name(name) == IGNORED && !shows_a_graph(name))
+        treatment_by_name(name) == IGNORED && !shows_a_graph(name) && strcmp(name, "cuDeviceGet"))
       CUPTI(cuptiEnableCallback, 0, subscriber, CUPTI_CB_DOMAIN_DRIVER_API, id);
 }
 

@@ -75,6 +75,11 @@ void detach_if_asked(void) {
   is_subscribed = false;
 }
 
+static void unsubscribe(void) {
+  CUPTI(cuptiUnsubscribe, subscriber);
+  is_subscribed = false;
+}
+
 static void close_window(bool detaches) {
   if (!is_subscribed) return;
   leave_window(CLOSED);
@@ -84,8 +89,7 @@ static void close_window(bool detaches) {
     should_detach = true;
     listen(true);
   } else {
-    CUPTI(cuptiUnsubscribe, subscriber);
-    is_subscribed = false;
+    unsubscribe();
   }
 }
 
@@ -164,6 +168,8 @@ EXPORTED void gpuwhy_close_window(bool detaches) {
   pthread_mutex_lock(&lock);
   is_led_by_probes = true;
   close_window(detaches);
-  if (should_detach) DRIVER("cuDeviceGet", &card, 0); /* So that the program's own profiler finds CUPTI free. */
+  /* The program's own profiler must find CUPTI free, even if this call goes unheard. */
+  if (should_detach) DRIVER("cuDeviceGet", &card, 0);
+  if (atomic_exchange(&should_detach, false)) unsubscribe();
   pthread_mutex_unlock(&lock);
 }
