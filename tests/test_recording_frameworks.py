@@ -75,7 +75,8 @@ def pairs(tmp_path_factory):
 
 
 def test_hugging_faces_trainer(runner):
-    imports = "import transformers; transformers.Trainer, transformers.GPT2LMHeadModel"
+    # With a GPU, no fork can use CUDA after this import.
+    imports = "if device == 'cpu': import transformers; transformers.Trainer, transformers.GPT2LMHeadModel"
     plain, eager, warmed = in_children(runner, imports, HUGGING_FACE, "", "eager", "warmup")
     assert assert_agree(compared(plain, eager))["evidence"]["steps"] == 3
     assert_differ(compared(plain, warmed), "code")
