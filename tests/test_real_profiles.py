@@ -151,3 +151,10 @@ def test_a_straggler_is_named_and_the_wait_for_it_is_no_work_on_the_host(report_
     assert (first["kind"], first["rank"]) == ("straggler", 1) and first["location"]["source"].endswith("# straggler")
     assert not any(finding["kind"] == "host-compute" and finding["rank"] == 0 for finding in report["findings"])
     assert "straggler" not in kinds_of(report_of("straggler--fixed"))
+
+
+def test_a_step_that_is_one_graph_is_measured_by_its_replays(report_of):
+    report = report_of("training-graph")
+    first = report["findings"][0]
+    assert (first["kind"], first["location"]["source"].strip()) == ("transfer-bound", "x.copy_(host)")
+    assert report["profile"]["steps_marked_by"] == "training-graph"
