@@ -113,6 +113,12 @@ def test_cupti_is_free_before_the_programs_own_profiler_starts(timed, runner, va
     assert done.stdout == f"subscribed\n{freed}\nits own profiler\nend\n"
 
 
+def test_a_program_that_dies_inside_its_window_is_not_read_as_a_native_one(timed, runner):
+    source = PYTHON.format(profiles_at=1).replace('print("its own profiler", flush=True)', "import os; os.abort()")
+    _, report = timed(runner.write(source))
+    assert report["profile"] is None and "killed before the window closed" in report["not_checked"][0]
+
+
 def test_only_calls_that_are_not_timed_are_muted(timed, mock):
     done, _ = timed(mock / "app", "launch-bound", 3, MOCK_TELLS_MUTED="1")
     muted = {line.split()[1] for line in done.stdout.splitlines() if line.startswith("muted")}

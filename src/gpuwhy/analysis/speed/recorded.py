@@ -23,10 +23,12 @@ FEWEST_COUNTED_LAUNCHES = 20
 def timelines_of(record: Record) -> Iterator[Timeline]:
     traces = {(path.parent, pid_of(path)): path for path in traces_of(record)}
     for journal in record.journals.values():
-        window = journal.last("window")
+        window, process = journal.last("window"), (journal.folder, journal.process.get("pid"))
         if window is not None and window["file"] is not None:
-            trace = traces.pop((journal.folder, journal.process.get("pid")), None)
+            trace = traces.pop(process, None)
             yield _of_python(record, journal, window, _timed(trace) if trace else None)
+        elif journal.last("opened"):
+            traces.pop(process, None)  # Without its steps, the set-up's work would pass for a native program's loop.
     for path in traces.values():
         timed = _timed(path)
         if len(timed.work) or timed.problems():

@@ -94,6 +94,7 @@ class Pacer:
         return not self._windows or beat.count > 1
 
     def _open(self, now: int) -> None:
+        journal.write("opened")
         self._window, self._windows = Window(now), self._windows + 1
         self._leader = self._unobserved = None
         self._switch_seconds = sys.getswitchinterval()
