@@ -14,6 +14,8 @@ import torch
 import torch._dynamo
 
 TIME_LIMIT_SECONDS = 150
+# The usual torch.cuda.is_available() starts the driver, after which a program's own forks cannot use the GPU.
+os.environ["PYTORCH_NVML_BASED_CUDA_CHECK"] = "1"
 
 
 def run_program(request):

@@ -75,8 +75,7 @@ def pairs(tmp_path_factory):
 
 
 def test_hugging_faces_trainer(runner):
-    # With a GPU, no fork can use CUDA after this import.
-    imports = "if device == 'cpu': import transformers; transformers.Trainer, transformers.GPT2LMHeadModel"
+    imports = "import transformers; transformers.Trainer, transformers.GPT2LMHeadModel"
     plain, eager, warmed = in_children(runner, imports, HUGGING_FACE, "", "eager", "warmup")
     assert assert_agree(compared(plain, eager))["evidence"]["steps"] == 3
     assert_differ(compared(plain, warmed), "code")
