@@ -139,7 +139,7 @@ def cost(folder):
         process.communicate()
     assert all(report_of(folder / f"cost-{copy}")["profile"]["gpu_busy"] for copy in range(COPIES))
     for name in list(groups)[1:]:
-        print(f"{name}: {inside[name]:.2f}x inside the window, {after[name]:.2f}x after it")
+        print(f"{name}: {inside[name]:.3f}x inside the window, {after[name]:.3f}x after it")
 
 
 def main():

@@ -54,7 +54,25 @@ def test_the_slow_line_of_a_dataset_is_found_also_inside_a_worker(runner, worker
 
 def test_a_quick_dataset_is_quiet(runner):
     source = DATA.format(loading=0).replace("0.01", "0.03") + TRAINING.format(workers=0)
-    profiled(runner, source).assert_quiet()
+    result = profiled(runner, source)
+    result.assert_quiet()
+    assert "counts as computing" not in result.not_checked
+
+
+def test_a_generator_in_place_of_a_loader_is_listed_with_its_line(runner):
+    source = """
+        import time
+        def batches():
+            while True:
+                time.sleep(0.03)
+                yield torch.ones(4)
+        model, source = nn.Linear(4, 1), batches()
+        train(model, lambda _: model(next(source)).sum(), 40)
+        """
+    result = profiled(runner, source)
+    line = result.source.splitlines().index("        time.sleep(0.03)") + 1
+    (spot,) = [spot for spot in result.report["not_checked"] if "counts as computing" in spot]
+    assert spot.endswith(f"program.py:{line}.")
 
 
 LOOPS = {

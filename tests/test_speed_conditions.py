@@ -69,6 +69,12 @@ def test_a_newer_machine_with_a_slower_core_is_explained(tmp_path):
     assert report.summary["differences"] == [{"what": "one Python call (ns)", "a": 40, "b": 100}]
 
 
+def test_what_one_side_lacks_is_told_in_words(tmp_path):
+    gpu = simulate(lambda gpu, _: model(gpu))
+    sides = [conditions_of(gpu, tmp_path, facts) for facts in ({"loader": {"workers": 0}}, {})]
+    assert pair.report_on(*sides).summary["differences"] == [{"what": "loader workers", "a": 0, "b": "none"}]
+
+
 def test_a_slower_kernel_is_named(tmp_path):
     sides = [conditions_of(simulate(lambda gpu, _, n=n: model(gpu, 10, n)), tmp_path) for n in (900, 300)]
     assert "scale<float>: 9.0 ms against 3.0 ms" in pair.report_on(*sides).findings[0].explanation

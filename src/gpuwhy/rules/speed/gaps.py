@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
+from pathlib import PurePath
 
 from gpuwhy.analysis import blind_spots
 from gpuwhy.analysis.speed.account import Account
@@ -12,6 +13,7 @@ from gpuwhy.analysis.speed.slices import Cause
 from gpuwhy.analysis.wording import counted, duration
 from gpuwhy.machine.cards import BUSY_PERCENT
 from gpuwhy.record.reader import Record
+from gpuwhy.rules.speed.telling import WORTH_TELLING
 
 FEW_STEPS = 5
 
@@ -29,6 +31,17 @@ def of_any_timeline(account: Account) -> Iterator[str]:
             yield f"{slow} that did not recur {where} the window. --steps N measures longer."
     if account.has_gpu_times:
         yield "How well each kernel uses the GPU while it runs (Nsight Compute shows that)."
+    elif not account.loader and account.share(Cause.INPUT) < WORTH_TELLING:
+        yield "Loading by code that gpuwhy does not know as a loader: it counts as computing." + _heaviest(account)
+
+
+def _heaviest(account: Account) -> str:
+    lines = account.lines(Cause.COMPUTING)
+    frame = lines.blamed()
+    if frame is None or not frame.file:
+        return ""
+    share = account.share(Cause.COMPUTING) * lines.share_inside(frame)
+    return f" {share:.0%} of the step is at {PurePath(frame.file).name}:{frame.line}."
 
 
 def of_a_record(account: Account, conditions: Conditions, record: Record, job: Job) -> Iterator[str]:

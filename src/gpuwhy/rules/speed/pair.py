@@ -95,10 +95,11 @@ def _slower_kernels(slow: Account, fast: Account) -> list[str]:
 def _differences(a: Conditions, b: Conditions) -> list[dict[str, Any]]:
     one, other = _set_up(a), _set_up(b)
     noisy = [_SET_UP[name] for name in _MEASURED]
+    pairs = {what: (one.get(what), other.get(what)) for what in {**one, **other}}
     return [
-        {"what": what, "a": one.get(what), "b": other.get(what)}
-        for what in {**one, **other}
-        if one.get(what) != other.get(what) and not (what in noisy and _are_close(one[what], other[what]))
+        {"what": what, **{side: "none" if value is None else value for side, value in zip("ab", pair)}}
+        for what, pair in pairs.items()
+        if pair[0] != pair[1] and not (what in noisy and _are_close(*pair))
     ]
 
 
