@@ -22,6 +22,7 @@ from ..import_hook import after_import
 from ..internals import profiling
 from ..settings import Settings
 from . import workers
+from .module_calls import ModuleCalls
 from .pacer import Pacer
 
 Function = Callable[..., Any]
@@ -39,9 +40,8 @@ _training_graphs: weakref.WeakSet[Any] = weakref.WeakSet()
 
 
 def attach() -> None:
-    _pacers.append(Pacer(Settings.from_environment()))
+    _pacers.append(Pacer(Settings.from_environment(), ModuleCalls(_marking_modules)))
     _pacers[-1].sampler.start()
-    _follow_modules()
     internals.replace_loader_fetch(lambda fetch: _marking("batch", fetch, is_method=True))
     internals.replace_backward(lambda run: _marking("backward", run, is_method=False))
     internals.replace_worker_loop(lambda loop: workers.sampling(loop, lambda: _pacers[-1].switch_off()))
@@ -61,7 +61,8 @@ def _finish() -> None:
 
 def _restart_in_child() -> None:
     _pacers[-1].switch_off()
-    _pacers.append(Pacer(Settings.from_environment()))
+    _pacers.append(Pacer(Settings.from_environment(), _pacers[-1].modules))
+    _pacers[-1].modules.follow_all()
     _local.is_nested = False
 
 
@@ -93,9 +94,7 @@ def _marking(kind: str, function: Function, is_method: bool) -> Function:
     return marking
 
 
-def _follow_modules() -> None:
-    original = torch.nn.Module.__call__
-
+def _marking_modules(original: Function) -> Function:
     # torch.profiler takes each frame of this code for a module's call, and crashes unless it has a `self`.
     def __call__(self: Any, /, *args: Any, **kwargs: Any) -> Any:
         if is_compiling():
@@ -109,11 +108,15 @@ def _follow_modules() -> None:
             raise
 
     __call__.__doc__ = original.__doc__
-    torch.nn.Module.__call__ = __call__
+    return __call__
 
 
 def _meet_dynamo() -> None:
-    internals.replace_compiled_functions(lambda compiled, _: _marking("compiled", compiled, is_method=False))
+    def wrap(compiled: Function, _: Function) -> Function:
+        _pacers[-1].modules.follow_all_for_good()
+        return _marking("compiled", compiled, is_method=False)
+
+    internals.replace_compiled_functions(wrap)
     hide_probes()
 
 

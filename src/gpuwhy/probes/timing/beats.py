@@ -21,6 +21,7 @@ class Beat:
     kind: str
     site: sites.Site | None
     first: int
+    subject_type: type
     last: int = 0
     count: int = 0
 
@@ -43,7 +44,7 @@ class Beats:
                 kept = sorted(self._known.items(), key=lambda item: -item[1].count)[: MAX_BEATS // 2]
                 self._known = dict(kept)
             is_transform = kind == "model" and not _is_model(subject)
-            beat = self._known[key] = Beat("transform" if is_transform else kind, sites.current(), now)
+            beat = self._known[key] = Beat("transform" if is_transform else kind, sites.current(), now, type(subject))
             self.top_rank = max(self.top_rank, beat.rank)
         beat.last, beat.count = now, beat.count + 1
         return beat

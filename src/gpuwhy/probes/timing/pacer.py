@@ -16,6 +16,7 @@ from ..settings import Settings
 from . import gpu_clock
 from .beats import RANKS, Beat, Beats
 from .circumstances import Circumstances
+from .module_calls import ModuleCalls
 from .sampler import Sampler
 from .timer_link import TimerLink
 from .unobserved import UnobservedSteps
@@ -29,8 +30,9 @@ MAX_WINDOWS = 6
 class Pacer:
     """A set-up may have loops of its own, so a weightier beat that comes later gets a new window."""
 
-    def __init__(self, settings: Settings) -> None:
+    def __init__(self, settings: Settings, modules: ModuleCalls) -> None:
         self.on = True
+        self.modules = modules
         self.capturing = 0
         self.circumstances = Circumstances()
         self.sampler = Sampler(self._on_sample)
@@ -95,6 +97,7 @@ class Pacer:
 
     def _open(self, now: int) -> None:
         journal.write("opened")
+        self.modules.follow_all()
         self._window, self._windows = Window(now), self._windows + 1
         self._leader = self._unobserved = None
         self._switch_seconds = sys.getswitchinterval()
@@ -128,6 +131,7 @@ class Pacer:
             self._save(window.opened, now, leader, window.marks[leader] if leader else [])
         if leader is not None:
             self._unobserved = UnobservedSteps(self._length())
+            self.modules.follow_only(leader)
 
     def _save(self, opened: int, closed: int, leader: Beat | None, marks: list[int]) -> None:
         self._has_saved = True
@@ -172,6 +176,7 @@ class Pacer:
             self._close(window, window.best_beat())
 
     def _yield(self) -> None:
+        self.modules.follow_all_for_good()
         window, length = self._window, self._length()
         leader = window.best_beat() if window is not None and self._timer.is_open else None
         if window is not None and leader is not None and len(window.marks[leader]) > length.warm_up + length.fewest:
