@@ -9,6 +9,7 @@ HUGGING_FACE = """
 import transformers
 torch.manual_seed(1)
 config = transformers.GPT2Config(vocab_size=40, n_positions=8, n_embd=16, n_layer=1, n_head=2)
+config.attn_pdrop *= device == "cpu"  # A GPU's fused attention draws another dropout mask than the eager one.
 config._attn_implementation = "eager" if "eager" in V else "sdpa"
 samples = [{"input_ids": ids, "labels": ids} for ids in labels(40, 16, 8).cpu()]
 arguments = transformers.TrainingArguments("out", max_steps=3, per_device_train_batch_size=2,
