@@ -2,11 +2,14 @@
 
 import pytest
 
-# On a CPU the two conditions never hold, so they are granted. Each rewind shows in the output.
+# On a CPU the conditions never hold, so they are granted. Each rewind shows in the output.
 LATE = """
     from gpuwhy.probes.harm import rewind
     if device == "cpu":
         rewind._is_behind = rewind._has_room = lambda weights: True
+        import time
+        from gpuwhy.probes.scans.reading import Reading
+        Reading.values = lambda self, read=Reading.values: time.sleep(0.002) or read(self)
     rewinds, applied = [], rewind.Rewind.applied
     rewind.Rewind.applied = lambda self: rewinds.append(1) or applied(self)
     import atexit, sys
@@ -39,6 +42,13 @@ def test_a_fault_is_replayed_with_the_weights_that_it_saw(runner, phase, optimiz
     result = runner.forked(LATE + FAULT.format(fault=FAULTS[phase], optimizer=optimizer), deep_steps=1)
     result.only(op="aten.sqrt", phase=phase, cause="domain", step=5, severity="error")
     assert "rewinds: 1" in result.stderr
+
+
+def test_no_copy_is_made_to_save_a_short_wait(runner):
+    program = FAULT.format(fault=FAULTS["forward"], optimizer="AdamW(model.parameters())")
+    result = runner.forked(LATE + "rewind.WORTHWHILE_WAIT_SECONDS = 60" + program, deep_steps=1)
+    result.only(op="aten.sqrt", step=5)
+    assert "rewinds: 0" in result.stderr
 
 
 def test_a_healthy_program_is_never_rewound(runner):

@@ -16,6 +16,8 @@ from .. import internals
 
 # The copy, and the temporaries of the hungriest of torch's optimizers.
 ROOM_IN_WEIGHTS = 4
+# Copying a few hundred weights takes the host about this long, so a shorter wait is the cheaper of the two.
+WORTHWHILE_WAIT_SECONDS = 0.001
 _size = operator.attrgetter("nbytes")
 
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import math
+import time
 import weakref
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -72,6 +73,7 @@ class Training:
         self._manual_leaves: list[torch.Tensor] = []
         self._is_new_optimizer = False
         self._rewind_from = 0
+        self._early_wait_seconds = 0.0
         self._launched: _Launched | None = None
         self._layouts: weakref.WeakKeyDictionary[Any, Layout] = weakref.WeakKeyDictionary()
 
@@ -115,7 +117,8 @@ class Training:
             watch.advance_step()
         self._is_new_optimizer = self.weights.meet(optimizer)
         if self._waiting or self._suspect is None:
-            saved = rewind.prepare(optimizer) if self._is_calm() else None
+            is_worthwhile = self._early_wait_seconds >= rewind.WORTHWHILE_WAIT_SECONDS
+            saved = rewind.prepare(optimizer) if is_worthwhile and self._is_calm() else None
             self._launch(self._layout_of(optimizer), getattr(optimizer, "found_inf", None) is not None, saved)
 
     def _is_calm(self) -> bool:
@@ -236,7 +239,10 @@ class Training:
         watch, launched, self._launched = self._watch, self._launched, None
         if launched is None:
             return
+        before = time.perf_counter()
         values = launched.reading.values()
+        if launched.rewind is None:
+            self._early_wait_seconds = time.perf_counter() - before
         scale = (values.pop() or 1.0) if launched.ends_with_scale else 1.0
         norms, loss_values = values[: launched.gradients], values[len(values) - len(launched.losses) :]
         self._gradient_norm = math.hypot(*norms)
