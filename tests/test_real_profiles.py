@@ -1,6 +1,7 @@
 """The rules of `profile`, on records and a trace from a real GPU."""
 
 import json
+import re
 
 import pytest
 from harness import ROOT, unpacked
@@ -103,6 +104,14 @@ def test_a_dataset_without_one_slow_line_is_blamed_at_the_loop(report_of):
     finding = report_of("two-slow-lines")["findings"][0]
     assert "enumerate(loader)" in finding["location"]["source"]
     assert [place["line"] for place in finding["related"]] == [16, 17]
+
+
+def test_the_advised_workers_keep_up_with_the_promised_step(report_of):
+    report = report_of("two-slow-lines")
+    finding = report["findings"][0]
+    workers = int(re.search(r"num_workers=(\d+), pin_memory=True", finding["fixes"][0]["text"])[1])
+    promised_ms = report["profile"]["step_ms"] / finding["evidence"]["gain"]
+    assert workers - 2 < finding["evidence"]["lost_ms"] / promised_ms <= workers - 1
 
 
 def test_a_copy_with_a_false_end_does_not_swallow_the_steps(report_of):

@@ -94,11 +94,14 @@ def _fixes(account: Account, conditions: Conditions) -> tuple[list[str], bool]:
         ], False
     cores = int(min(filter(None, (host.get("cpus"), host.get("cpu_quota"), 64))))
     loading = account.step_ns * workers if workers else account.shares[Cause.INPUT]
-    needed = math.ceil(loading / max(account.step_ns - account.shares[Cause.INPUT], 1)) + 1
+    can_pin = account.has_gpu_times and not account.loader["pin_memory"]
+    # The workers must keep up with the step that the gain promises, which pinning shortens too.
+    promised = account.step_ns - account.shares[Cause.INPUT] - account.shares[Cause.TRANSFER] * can_pin
+    needed = math.ceil(loading / max(promised, 1)) + 1
     offered = min(needed, max(cores - 1, 1))
     if offered <= workers:
         return [cheaper, f"give the job more cores: it has {cores}, and needs about {needed} workers"], False
-    pinned = ", pin_memory=True" * (account.has_gpu_times and not account.loader["pin_memory"])
+    pinned = ", pin_memory=True" * can_pin
     catch = "each worker holds its own copy of the dataset, and an IterableDataset must split its data among them"
     more = f"DataLoader(..., num_workers={offered}{pinned}, persistent_workers=True); {catch}"
     if any(frame.file.endswith("transformers/trainer.py") for frame in account.timeline.stacks.tree.frames):
