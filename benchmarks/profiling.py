@@ -1,10 +1,11 @@
 """How true `gpuwhy profile` is, and what it costs beside torch.profiler. It needs a GPU and torchvision.
 
-python benchmarks/profiling.py accuracy [--keep FOLDER] ["PROGRAM ARGUMENTS" ...]
+python benchmarks/profiling.py accuracy [--keep FOLDER] [--copies N] ["PROGRAM ARGUMENTS" ...]
 python benchmarks/profiling.py cost
 
 A program must print "N ms/step", and be fast with --fixed. The default is each way of examples/slow_steps.py.
-All processes import torch at once, and then have the card in turn.
+All processes import torch at once, and then have the card in turn. The speed of a host-bound program differs by several
+percent from one process to the next, so --copies runs each N times and compares the medians.
 """
 
 import argparse
@@ -59,30 +60,40 @@ def report_of(record):
     return json.loads(Path(f"{record}.json").read_text())
 
 
-def accuracy(programs, folder):
+def accuracy(programs, folder, copies=1):
     """None ends before the last turn, since a CUDA context that goes away stalls the launches of others."""
-    runs = {}
+    runs, labels = {}, {}
     for words in programs:
         name = words[-1] if len(words) > 1 else Path(words[0]).stem
-        twins = [(flags, record) for flags in ([], ["--fixed"]) for record in (None, folder / "".join([name, *flags]))]
-        runs[name] = [start(["-c", AWAIT_TURN, *words, *flags], record) for flags, record in twins]
+        labels[name] = [name, *(f"{name}-{copy}" for copy in range(2, copies + 1))]
+        for label in labels[name]:
+            records = [([], None), ([], folder / label), (["--fixed"], None), (["--fixed"], folder / f"{label}--fixed")]
+            runs[label] = [start(["-c", AWAIT_TURN, *words, *flags], record) for flags, record in records]
     everyone = [process for processes in runs.values() for process in processes]
     for process in everyone:
         process.stdout.readline()
     steps = {}
-    for name, processes in runs.items():
-        steps[name] = [take_turn(process) for process in processes]
-        print("{}: {:.2f} ms a step, {:.2f} under gpuwhy, and {:.2f} when fixed".format(name, *steps[name]), flush=True)
+    for label, processes in runs.items():
+        times = steps[label] = [take_turn(process) for process in processes]
+        print("{}: {:.2f} ms a step, {:.2f} under gpuwhy, and {:.2f} when fixed".format(label, *times), flush=True)
     for process in everyone:
         process.stdin.close()
     for process in everyone:
         process.wait()
     print(f"{'program':18} {'found':16} {'step: told':>10} {'plain':>8} {'gain: told':>10} {'twin':>6}  the twin gets")
-    for name, (plain, _, fixed, _) in steps.items():
-        report, twin = report_of(folder / name), report_of(folder / f"{name}--fixed")
-        first, step = report["findings"][0], report["profile"]["step_ms"]
-        figures = f"{step:10.2f} {plain:8.2f} {first['evidence'].get('gain', 1):10.2f} {plain / fixed:6.2f}"
-        print(f"{name:18} {first['kind']:16} {figures}  {', '.join(found['kind'] for found in twin['findings'])}")
+    for name, own in labels.items():
+        print(f"{name:18}", row_of(own, steps, folder))
+
+
+def row_of(labels, steps, folder):
+    reports = [report_of(folder / label) for label in labels]
+    firsts = [report["findings"][0] for report in reports]
+    told = statistics.median(report["profile"]["step_ms"] for report in reports)
+    gain = statistics.median(first["evidence"].get("gain", 1) for first in firsts)
+    plain, _, fixed, _ = map(statistics.median, zip(*(steps[label] for label in labels)))
+    left = [found for label in labels for found in report_of(folder / f"{label}--fixed")["findings"]]
+    kinds, twin_kinds = (", ".join(dict.fromkeys(found["kind"] for found in group)) for group in (firsts, left))
+    return f"{kinds:16} {told:10.2f} {plain:8.2f} {gain:10.2f} {plain / fixed:6.2f}  {twin_kinds}"
 
 
 def serve_blocks():
@@ -147,12 +158,13 @@ def main():
     parser.add_argument("measure", choices=["accuracy", "cost", "blocks"])
     parser.add_argument("programs", nargs="*", type=str.split)
     parser.add_argument("--keep", type=Path, metavar="FOLDER", help="where the records stay")
+    parser.add_argument("--copies", type=int, default=1, metavar="N", help="runs of each program, for accuracy")
     options = parser.parse_intermixed_args()
     with tempfile.TemporaryDirectory() as scratch:
         folder = options.keep or Path(scratch)
         folder.mkdir(parents=True, exist_ok=True)
         if options.measure == "accuracy":
-            accuracy(options.programs or [[EXAMPLE, way] for way in KINDS], folder)
+            accuracy(options.programs or [[EXAMPLE, way] for way in KINDS], folder, options.copies)
         elif options.measure == "cost":
             cost(folder)
         else:
