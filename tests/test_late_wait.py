@@ -2,14 +2,18 @@
 
 import pytest
 
+WAITS = """
+    import types
+    from gpuwhy.probes.harm import rewind, training
+    def waits_take(seconds):
+        ticks = (tick for _ in iter(int, 1) for tick in (0, seconds()))
+        training.time = types.SimpleNamespace(perf_counter=lambda: next(ticks))
+    """
 # On a CPU the conditions never hold, so they are granted. Each rewind shows in the output.
-LATE = """
-    from gpuwhy.probes.harm import rewind
+LATE = f"""{WAITS}
     if device == "cpu":
         rewind._is_behind = rewind._has_room = lambda weights: True
-        import time
-        from gpuwhy.probes.scans.reading import Reading
-        Reading.values = lambda self, read=Reading.values: time.sleep(0.002) or read(self)
+        waits_take(lambda: 0.05)
     rewinds, applied = [], rewind.Rewind.applied
     rewind.Rewind.applied = lambda self: rewinds.append(1) or applied(self)
     import atexit, sys
@@ -46,9 +50,37 @@ def test_a_fault_is_replayed_with_the_weights_that_it_saw(runner, phase, optimiz
 
 def test_no_copy_is_made_to_save_a_short_wait(runner):
     program = FAULT.format(fault=FAULTS["forward"], optimizer="AdamW(model.parameters())")
-    result = runner.forked(LATE + "rewind.WORTHWHILE_WAIT_SECONDS = 60" + program, deep_steps=1)
+    result = runner.forked(LATE + "waits_take(lambda: 0.0009)" + program, deep_steps=1)
     result.only(op="aten.sqrt", step=5)
     assert "rewinds: 0" in result.stderr
+
+
+@pytest.mark.parametrize(
+    ("wait", "copied"),
+    [
+        ("0.0035 if now == 5 else 0.0001", [6, 7, 8]),
+        ("9 if now == 5 else 0.0001", [*range(6, 106)]),
+        ("0.0505 if now >= 5 else 0.0001", [step for step in range(6, 120) if step not in (56, 107)]),
+    ],
+    ids=["one slow wait", "one stall", "a GPU that stays behind"],
+)
+def test_the_copies_cost_no_more_than_the_wait_that_was_seen(runner, wait, copied):
+    source = f"""{WAITS}
+    rewind._is_behind = rewind._has_room = lambda weights: True
+    waits_take(lambda: {wait})
+    copied, copy = [], rewind.Rewind
+    rewind.Rewind = lambda weights: copied.append(now) or copy(weights)
+    model = nn.Linear(4, 1).to(device)
+    def loss_of(step):
+        global now
+        now = step
+        return model(randn(4)).square().sum()
+    train(model, loss_of, 120)
+    print(copied)
+    """
+    result = runner.forked(source, deep_steps=1)
+    result.assert_quiet()
+    assert result.stdout.splitlines()[-1] == str(copied)
 
 
 def test_a_healthy_program_is_never_rewound(runner):

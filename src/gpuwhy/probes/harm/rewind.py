@@ -17,7 +17,8 @@ from .. import internals
 # The copy, and the temporaries of the hungriest of torch's optimizers.
 ROOM_IN_WEIGHTS = 4
 # Copying a few hundred weights takes the host about this long, so a shorter wait is the cheaper of the two.
-WORTHWHILE_WAIT_SECONDS = 0.001
+COPY_SECONDS = 0.001
+MAX_COPIES_IN_A_ROW = 100
 _size = operator.attrgetter("nbytes")
 
 
@@ -43,6 +44,11 @@ class Rewind:
         for weight, value in zip(self._weights, values):
             weight.copy_(value)
         internals.set_versions(self._weights, versions)
+
+
+def copies_worth(wait_seconds: float) -> int:
+    """A step with a copy cannot tell how long it would have waited. So a wait, which may be a fluke, pays for few."""
+    return min(int(wait_seconds / COPY_SECONDS), MAX_COPIES_IN_A_ROW)
 
 
 def prepare(optimizer: Any) -> Rewind | None:

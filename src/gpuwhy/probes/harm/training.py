@@ -73,7 +73,7 @@ class Training:
         self._manual_leaves: list[torch.Tensor] = []
         self._is_new_optimizer = False
         self._rewind_from = 0
-        self._early_wait_seconds = 0.0
+        self._copies_left = 0
         self._launched: _Launched | None = None
         self._layouts: weakref.WeakKeyDictionary[Any, Layout] = weakref.WeakKeyDictionary()
 
@@ -117,8 +117,7 @@ class Training:
             watch.advance_step()
         self._is_new_optimizer = self.weights.meet(optimizer)
         if self._waiting or self._suspect is None:
-            is_worthwhile = self._early_wait_seconds >= rewind.WORTHWHILE_WAIT_SECONDS
-            saved = rewind.prepare(optimizer) if is_worthwhile and self._is_calm() else None
+            saved = rewind.prepare(optimizer) if self._copies_left and self._is_calm() else None
             self._launch(self._layout_of(optimizer), getattr(optimizer, "found_inf", None) is not None, saved)
 
     def _is_calm(self) -> bool:
@@ -241,8 +240,8 @@ class Training:
             return
         before = time.perf_counter()
         values = launched.reading.values()
-        if launched.rewind is None:
-            self._early_wait_seconds = time.perf_counter() - before
+        waited = time.perf_counter() - before
+        self._copies_left = rewind.copies_worth(waited) if launched.rewind is None else self._copies_left - 1
         scale = (values.pop() or 1.0) if launched.ends_with_scale else 1.0
         norms, loss_values = values[: launched.gradients], values[len(values) - len(launched.losses) :]
         self._gradient_norm = math.hypot(*norms)
