@@ -106,12 +106,15 @@ def test_a_dataset_without_one_slow_line_is_blamed_at_the_loop(report_of):
     assert [place["line"] for place in finding["related"]] == [16, 17]
 
 
-def test_the_advised_workers_keep_up_with_the_promised_step(report_of):
-    report = report_of("two-slow-lines")
+@pytest.mark.parametrize(("threads", "slowdown"), [(16, 2), (1, 1)])
+def test_the_advised_workers_keep_up_with_the_promised_step(report_of, threads, slowdown):
+    """A worker has one thread, however many the loop had."""
+    more_cores, own_threads = ('"cpus": 16', '"cpus": 64'), ('"torch_threads": 16', f'"torch_threads": {threads}')
+    report = report_of("two-slow-lines", inventory=more_cores, **{"*window-1": own_threads})
     finding = report["findings"][0]
     workers = int(re.search(r"num_workers=(\d+), pin_memory=True", finding["fixes"][0]["text"])[1])
     promised_ms = report["profile"]["step_ms"] / finding["evidence"]["gain"]
-    assert workers - 2 < finding["evidence"]["lost_ms"] / promised_ms <= workers - 1
+    assert workers - 2 < slowdown * finding["evidence"]["lost_ms"] / promised_ms <= workers - 1
 
 
 def test_a_copy_with_a_false_end_does_not_swallow_the_steps(report_of):

@@ -29,6 +29,8 @@ from gpuwhy.traces.stacks import Frame, Integers, Stacks
 
 KINDS = ("input-bound",)
 DOMINANT = 2 / 3
+# torch gives a worker one thread, and it hands each batch over. Blurred images then took twice as long as with 16.
+WORKER_SLOWDOWN = 2
 
 
 def examine(account: Account, conditions: Conditions) -> Iterator[Finding]:
@@ -97,8 +99,10 @@ def _fixes(account: Account, conditions: Conditions) -> tuple[list[str], bool]:
     can_pin = account.has_gpu_times and not account.loader["pin_memory"]
     # The workers must keep up with the step that the gain promises, which pinning shortens too.
     promised = account.step_ns - account.shares[Cause.INPUT] - account.shares[Cause.TRANSFER] * can_pin
-    needed = math.ceil(loading / max(promised, 1)) + 1
-    offered = min(needed, max(cores - 1, 1))
+    at_once = loading / max(promised, 1)
+    loses_threads = not workers and (conditions.host().get("torch_threads") or 1) > 1
+    needed = math.ceil(at_once) + 1
+    offered = min(math.ceil(at_once * WORKER_SLOWDOWN) + 1 if loses_threads else needed, max(cores - 1, 1))
     if offered <= workers:
         return [cheaper, f"give the job more cores: it has {cores}, and needs about {needed} workers"], False
     pinned = ", pin_memory=True" * can_pin
