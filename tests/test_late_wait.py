@@ -9,11 +9,12 @@ WAITS = """
         ticks = (tick for _ in iter(int, 1) for tick in (0, seconds()))
         training.time = types.SimpleNamespace(perf_counter=lambda: next(ticks))
     """
-# On a CPU the conditions never hold, so they are granted. Each rewind shows in the output.
+# On a CPU the conditions never hold, so they are granted. The waits are set on a GPU too, where the first one's length
+# is chance, and decides which steps get a copy. Each rewind shows in the output.
 LATE = f"""{WAITS}
     if device == "cpu":
         rewind._is_behind = rewind._has_room = lambda weights: True
-        waits_take(lambda: 0.05)
+    waits_take(lambda: 0.05)
     rewinds, applied = [], rewind.Rewind.applied
     rewind.Rewind.applied = lambda self: rewinds.append(1) or applied(self)
     import atexit, sys
