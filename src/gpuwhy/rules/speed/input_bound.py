@@ -29,7 +29,7 @@ from gpuwhy.traces.stacks import Frame, Integers, Stacks
 
 KINDS = ("input-bound",)
 DOMINANT = 2 / 3
-# torch gives a worker one thread, and it hands each batch over. Blurred images then took twice as long as with 16.
+# A worker has one thread and must hand its batch over. On blurred images, a loop with 16 threads is twice as fast.
 WORKER_SLOWDOWN = 2
 
 
@@ -88,7 +88,7 @@ def _fixes(account: Account, conditions: Conditions) -> tuple[list[str], bool]:
     if account.timeline.is_native:
         return ["read the next input in another thread, while the GPU works on this one"], False
     cheaper = "make a sample cheaper: decode and resize once, ahead of training, or augment whole batches on the GPU"
-    workers, host = account.loader.get("workers"), conditions.inventory.host
+    workers, host = account.loader.get("workers"), conditions.host()
     if workers is None:
         return [
             "load in a DataLoader with num_workers above 0, or with more of them, and pin_memory=True",
@@ -100,7 +100,7 @@ def _fixes(account: Account, conditions: Conditions) -> tuple[list[str], bool]:
     # The workers must keep up with the step that the gain promises, which pinning shortens too.
     promised = account.step_ns - account.shares[Cause.INPUT] - account.shares[Cause.TRANSFER] * can_pin
     at_once = loading / max(promised, 1)
-    loses_threads = not workers and (conditions.host().get("torch_threads") or 1) > 1
+    loses_threads = not workers and (host.get("torch_threads") or 1) > 1
     needed = math.ceil(at_once) + 1
     offered = min(math.ceil(at_once * WORKER_SLOWDOWN) + 1 if loses_threads else needed, max(cores - 1, 1))
     if offered <= workers:
