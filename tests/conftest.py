@@ -1,5 +1,6 @@
 import os
 import shutil
+import signal
 
 import pytest
 from harness import Runner
@@ -9,6 +10,8 @@ settings.register_profile("seeded", derandomize=True, deadline=None, database=No
 settings.load_profile("seeded")
 # The tests' programs are small, and run side by side.
 os.environ.setdefault("OMP_NUM_THREADS", "1")
+# A shell's `&` ignores SIGINT, which the programs that test Ctrl-C would inherit.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 def pytest_xdist_auto_num_workers():

@@ -55,6 +55,34 @@ def test_weights_that_another_thread_changes_are_no_unsteady_gpu(runner):
     assert [f["title"] for f in runner.forked(source, command="record").findings if f["kind"] == "odd-card"] == []
 
 
+def test_a_step_that_another_thread_begins_during_an_update_keeps_the_probe_on(runner):
+    source = """
+        from concurrent.futures import ThreadPoolExecutor
+        other = ThreadPoolExecutor(1)
+        class Interrupted(torch.optim.Optimizer):
+            def step(self):
+                other.submit(model, randn(2, 4)).result()
+        model = nn.Linear(4, 4).to(device)
+        sum(model(randn(2, 4)).sum() for _ in range(20)).backward()
+        other.submit(train, model, lambda step: model(randn(2, 4)).sum(), 1).result()
+        Interrupted(model.parameters(), {}).step()
+        """
+    runner.forked(source, command="record").assert_quiet()
+
+
+@pytest.mark.parametrize("has_thread", [False, True])
+def test_gradients_that_another_thread_may_free_are_left_unread(runner, has_thread):
+    source = f"""
+        from concurrent.futures import ThreadPoolExecutor
+        model, other = nn.Linear(4, 4).to(device), ThreadPoolExecutor(1)
+        def step():
+            model(randn(2, 4)).sum().backward()
+        other.submit(step).result() if {has_thread} else step()
+        step()
+        """
+    assert ("Gradients that no optimizer uses" in runner.forked(source, command="record").not_checked) == has_thread
+
+
 def test_sums_that_cancel_and_aliased_outputs_are_not_wrong(runner):
     runner.forked(
         """

@@ -48,7 +48,6 @@ class FingerprintCheck(Check):
 
     def __init__(self, session: Session) -> None:
         self._session, self.recorder = session, Recorder(session)
-        self._starts: dict[str, list[int]] = {}
         if session.settings.seed is not None:
             randomness.seed_everything(session.settings.seed)
         if session.settings.portable_random:
@@ -132,22 +131,24 @@ class FingerprintCheck(Check):
         recorder.has_trained = recorder.position.has_gradients = True
         recorder.has_accumulated |= backward.accumulates
         recorder.position.awaits_backward = False
-        if not has_optimizer:
+        if not has_optimizer and self._session.is_only_thread():
             step.note_gradients()
+        elif not has_optimizer:
+            journal.blind_spot("Gradients that no optimizer uses: another thread might free one while it is read.")
 
     @_recording
     def before_update(self, context: Context, update: Update) -> None:
-        step = self.recorder.step
-        self._starts = {} if step is None else step.before_update(update.optimizer)
+        if self.recorder.step is not None:
+            self.recorder.step.before_update(update.optimizer)
         self.recorder.window.optimizer_fault = None
 
     @_recording
     def after_update(self, context: Context, update: Update) -> None:
-        recorder, starts, self._starts = self.recorder, self._starts, {}
+        recorder = self.recorder
         recorder.position.awaits_backward = False
         if recorder.step is not None:
             recorder.has_trained = True
-            recorder.step.after_update(update.optimizer, starts, recorder.window.optimizer_fault)
+            recorder.step.after_update(update.optimizer, recorder.window.optimizer_fault)
 
     @_recording
     def after_step(self, context: Context) -> None:

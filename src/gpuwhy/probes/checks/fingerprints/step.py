@@ -31,6 +31,7 @@ class Step:
         self._references: dict[str, internals.TensorRef] = {}
         self._first_values: dict[str, int] = {}
         self._derived: list[int] = []
+        self._starts: dict[int, dict[str, list[int]]] = {}  # By optimizer, the values that each update starts from.
 
     def meet_model(self, root: torch.nn.Module) -> None:
         self.roots[id(root)] = self.roots.get(id(root), 0) + 1
@@ -119,8 +120,7 @@ class Step:
             self.summary.note_grouped("gradients", gradients)
         return {name: named[name] for name in gradients}
 
-    def before_update(self, optimizer: Any) -> dict[str, list[int]]:
-        """Returns the values that each weight's update starts from."""
+    def before_update(self, optimizer: Any) -> None:
         parameters = weights_of(optimizer)
         if self.summary is not None:
             self.summary.note_optimizer(optimizer, self._position.site())
@@ -130,13 +130,14 @@ class Step:
                 self.summary.facts["optimizers"][-1]["state"] = sketches.joined(parts) if parts else None
         named, graph = self.note_gradients(parameters), self.graph
         if graph is None:
-            return {}
+            return
         place, gradients = self._position.here("optimizer"), graph.ends["gradient"]
-        return {name: [graph.read(one, place), gradients[name]] for name, one in named.items() if name in gradients}
+        starts = {name: [graph.read(one, place), gradients[name]] for name, one in named.items() if name in gradients}
+        self._starts[id(optimizer)] = starts
 
-    def after_update(self, optimizer: Any, inputs: dict[str, list[int]], fault: dict[str, Any] | None) -> None:
+    def after_update(self, optimizer: Any, fault: dict[str, Any] | None) -> None:
         """An update is one node for each weight, since its operators depend on the device: single, foreach or fused."""
-        self.is_updated = True
+        self.is_updated, inputs = True, self._starts.pop(id(optimizer), {})
         if self.graph is not None:
             place = self._position.here("optimizer")._replace(op=f"{type(optimizer).__name__}.step")
             weights = self._weights()
