@@ -98,6 +98,25 @@ def test_what_is_no_stall(seen, excuse):
     assert stalls.excuse(seen) == excuse
 
 
+@pytest.mark.parametrize(
+    ("file", "stands", "name", "excuse"),
+    [
+        ("/torch/_inductor/scheduler.py", True, None, "compiles or imports"),
+        ("/sympy/core/expr.py", False, None, "computes"),
+        ("a.py", False, "Dummy-1", "computes"),
+        ("a.py", False, "logger", None),
+        ("/torch/_tensor.py", True, None, None),
+    ],
+)
+def test_a_backward_pass_is_judged_by_the_thread_that_runs_it(file, stands, name, excuse):
+    seen = hang([("/torch/autograd/graph.py", ""), ("a.py", "loss.backward()")], 1)
+    threads = seen["processes"][0]["threads"]
+    threads[0]["frames"][0]["function"] = "_engine_run_backward"
+    frames = hang([(file, "")])["processes"][0]["threads"][0]["frames"]
+    threads.append({"name": name, "is_main": False, "stands": stands, "frames": frames})
+    assert stalls.excuse(seen) == excuse
+
+
 @pytest.mark.parametrize(("pauses", "limit"), [([], 300), ([1, 1], 60), ([1, 20, 1], 200)])
 def test_the_default_limit_follows_the_pace(monkeypatch, pauses, limit):
     job, asked = type("Job", (), {"now": 0.0, "has_ended": False, "beats": {}})(), []

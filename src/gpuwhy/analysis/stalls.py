@@ -14,7 +14,6 @@ _COMPILERS = re.compile(r"cc1.*|g\+\+|gcc|c\+\+|clang.*|nvcc|cicc|ptxas|ninja|ld
 _PREPARES = re.compile(
     r"torch/_(inductor|dynamo)/(?!eval_frame|external_utils|.*runtime|output_code|utils|compile_worker)|triton/(compiler|backends|runtime/build)|cuda/compiler|numba/.*compiler"
 )
-_IMPORTS = re.compile(r"importlib")
 _ASKS = re.compile(
     r"\binput\(|(?:\bsys\.|(?<![.\w]))stdin\b|getpass|breakpoint\(|set_trace\(|\.mainloop\(|plt\.show\(|waitKey\("
 )
@@ -45,11 +44,18 @@ class Thread:
             or self.process["name"] == "pt_data_worker"
         )
 
+    @property
+    def stands(self) -> bool:
+        """On a GPU, threads that Python did not start run the backward pass for its caller."""
+        is_in_backward = self.frames[0]["function"] == "_engine_run_backward"
+        native = [one for one in self.process["threads"] if (one["name"] or "Dummy-").startswith("Dummy-")]
+        return all(one["stands"] for one in [self.facts, *native * is_in_backward])
+
     @cached_property
     def doing(self) -> str:
         """It is at a `lock`, in a `collective`, waiting for a `loader` or for `others`, or just `running`."""
         top, files = self.frames[0], " ".join(frame["file"] for frame in self.frames)
-        if not self.facts["stands"] and self.process["cpu"] >= BUSY_CPU:
+        if not self.stands and self.process["cpu"] >= BUSY_CPU:
             return "running"
         if "distributed_c10d" in files:
             return "collective"
@@ -61,9 +67,7 @@ class Thread:
     def waits_for_the_gpu(self) -> bool:
         top = self.frames[0]
         is_torch = "/torch/" in top["file"] and not _WAITS.search(top["file"])
-        is_waiting = (
-            self.facts["stands"] and self.doing == "running" and (is_torch or _GPU_WAITS.search(top["source"] or ""))
-        )
+        is_waiting = self.stands and self.doing == "running" and (is_torch or _GPU_WAITS.search(top["source"] or ""))
         return bool(is_waiting and self.process["uses_gpu"] and self.process["cpu"] >= BUSY_CPU)
 
     @property
@@ -98,9 +102,9 @@ def excuse(hang: Mapping[str, Any]) -> str | None:
         return "is suspended"
     if any(one["reads_input"] for one in processes[:1]) or any(map(_asks_the_user, mains)):
         return "waits for its user"
-    files = [frame["file"] for thread in mains for frame in thread.frames]
+    files = [frame["file"] for thread in everyone for frame in thread.frames]
     is_compiling = any(_COMPILERS.fullmatch(one["name"]) for one in processes) or any(map(_PREPARES.search, files))
-    if is_busy and (is_compiling or any(map(_IMPORTS.search, files))):
+    if is_busy and (is_compiling or any("importlib" in frame["file"] for one in mains for frame in one.frames)):
         return "compiles or imports"
     if hang["launch"]:
         return None

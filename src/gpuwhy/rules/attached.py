@@ -24,7 +24,7 @@ def report_on(record: Record) -> Report:
     for _, hang in record.events(events.Hang)[-1:]:
         threads, reason = stalls.threads_of(hang), stalls.excuse(hang)
         lines = next((event["lines"] for _, event in record.events(events.Sampled)), [])
-        has_moved = len({line["site"]["line"] for line in lines}) > 1 or not all(one.facts["stands"] for one in threads)
+        has_moved = len({line["site"]["line"] for line in lines}) > 1 or not all(one.stands for one in threads)
         is_stuck = (
             reason is None and threads and (not has_moved or any(t.doing == "lock" for t in threads) > len(lines[1:]))
         )

@@ -77,7 +77,7 @@ def _cause(hang: events.Hang, threads: list[Thread]) -> tuple[str, list[str], li
         return f"{who} waits for a lock that is never released", [], [fix]
     if first.waits_for_the_gpu:
         fix = "look at the kernels that were launched before this line; under gpuwhy run, one of your own is named"
-        return f"{who} waits for the GPU", ["a kernel or a collective before this line does not end"], [fix]
+        return f"{who} waits for the GPU", ["a kernel or a collective before this line holds it up"], [fix]
     if first.doing != "running":
         fix = "check that whatever should answer is still alive, and that it signals its end on every path"
         return f"{who} {_DOING[first.doing]}, and nothing comes", [], [fix]
