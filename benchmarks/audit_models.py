@@ -59,7 +59,7 @@ def build(model, device):
     if library == "timm":
         import timm
 
-        net = timm.create_model(name)
+        net = timm.create_model(name, drop_rate=0.0)
     else:
         import torchvision
 

@@ -102,6 +102,7 @@ def test_what_is_no_stall(seen, excuse):
     ("file", "stands", "name", "excuse"),
     [
         ("/torch/_inductor/scheduler.py", True, None, "compiles or imports"),
+        ("/torch/_inductor/runtime/benchmarking.py", True, None, "compiles or imports"),
         ("/sympy/core/expr.py", False, None, "computes"),
         ("a.py", False, "Dummy-1", "computes"),
         ("a.py", False, "logger", None),

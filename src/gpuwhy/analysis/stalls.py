@@ -12,7 +12,8 @@ BUSY_CPU, BUSY_BYTES, BUSY_GROWTH = 0.2, 20_000, 1 << 20  # In a second.
 MANY_EMPTY_FETCHES = 64
 _COMPILERS = re.compile(r"cc1.*|g\+\+|gcc|c\+\+|clang.*|nvcc|cicc|ptxas|ninja|ld|make|cmake")
 _PREPARES = re.compile(
-    r"torch/_(inductor|dynamo)/(?!eval_frame|external_utils|.*runtime|output_code|utils|compile_worker)|triton/(compiler|backends|runtime/build)|cuda/compiler|numba/.*compiler"
+    r"torch/_(inductor|dynamo)/(?!eval_frame|external_utils|.*runtime|output_code|utils|compile_worker)"
+    r"|_inductor/runtime/benchmarking|triton/(compiler|backends|runtime/build)|cuda/compiler|numba/.*compiler"
 )
 _ASKS = re.compile(
     r"\binput\(|(?:\bsys\.|(?<![.\w]))stdin\b|getpass|breakpoint\(|set_trace\(|\.mainloop\(|plt\.show\(|waitKey\("
