@@ -38,6 +38,12 @@ def test_a_race_is_named_with_both_lines(runner, lines, use):
     assert finding["evidence"]["use"] == use and "non_blocking=True" in finding["related"][0]["source"]
 
 
+@pytest.mark.parametrize(("wait", "kinds"), [("", ["host-race"]), ("torch.cuda.synchronize()", [])])
+def test_an_array_that_lasts_to_the_end(runner, wait, kinds):
+    source = f"y = randn(9)\ntorch.cuda._sleep(10**9)\n{DOWN}\narray = host.numpy()\n{wait}\nprint(array.sum())"
+    assert [finding["kind"] for finding in runner.forked(source).findings] == kinds
+
+
 def test_a_copy_that_happened_to_arrive_is_a_warning(runner):
     source = "import time\nhost = randn(9).to('cpu', non_blocking=True)\ntime.sleep(0.1)\nprint(host.sum())  # <-"
     runner.forked(source).only(kind="host-race", severity="warning")

@@ -82,6 +82,39 @@ def test_importing_pytest_hides_no_crash(runner):
     runner.forked("import pytest\nnn.Embedding(2, 2)(torch.tensor([2]))  # <-").only(op="aten.embedding")
 
 
+@pytest.mark.parametrize("is_stuck", [False, True])
+def test_the_final_checks_need_a_gpu_that_has_finished(runner, is_stuck):
+    source = f"""
+        from unittest.mock import Mock
+        from gpuwhy.probes.core import internals, session
+        model = nn.Linear(4, 1)
+        train(model, lambda step: model(torch.ones(4)).sum())
+        session.DEVICE_WAIT_SECONDS, session.torch = 0.1, Mock(wraps=torch)
+        session.internals = Mock(wraps=internals, devices_in_use=lambda: [0], BACKEND_SWITCHES={{}})
+        session.software = Mock(precision_flags=lambda _: {{}})
+        event = Mock(query=lambda: not {is_stuck})
+        session.torch.cuda.current_stream = lambda _: Mock(query=lambda: False, record_event=lambda: event)
+        """
+    result = runner.forked(source)
+    result.assert_quiet()
+    assert result.report["verdict"] == ("inconclusive" if is_stuck else "no-fault-found")
+    assert ("GPU was still busy" in result.not_checked) == is_stuck
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize(("command", "ending"), [("run", "pass"), ("run", "{}['key']"), ("record", "pass")])
+def test_a_kernel_that_never_ends_does_not_hold_up_the_exit(runner, command, ending):
+    source = f"""
+        from gpuwhy.probes.core import session
+        session.DEVICE_WAIT_SECONDS = 0.5
+        model = nn.Linear(4, 1).cuda()
+        train(model, lambda step: model(randn(4)).sum())
+        torch.cuda._sleep(400_000_000_000)
+        {ending}
+        """
+    assert runner.forked(source, command=command).status == (ending != "pass")
+
+
 def test_a_program_on_a_device_that_is_not_watched_is_not_cleared(runner):
     source = "import torch._lazy.ts_backend as lazy\nlazy.init()\nprint(torch.ones(2).to('lazy').sin().cpu())"
     result = runner.forked(source)

@@ -106,7 +106,7 @@ def _ending(record: Record) -> Iterator[str]:
     elif record.was_interrupted:
         yield Missing("The rest of the run: the program was interrupted.")
     elif record.manifest["command"] == "run" and was_watched(record) and not record.events(events.End):
-        yield Missing("The last step: the program was killed, or left by os._exit, before the final checks.")
+        yield Missing("The last step: the program was killed, left by os._exit, or ended while its GPU was still busy.")
     is_known = record.events(events.Crash) or record.was_stopped or record.was_interrupted
     if record.program_failed and not (is_known or (record.exit or {}).get("stderr_was_read")):
         yield "The program's own messages: gpuwhy reads them only from a file. Add `2> log`, or use `gpuwhy explain`."

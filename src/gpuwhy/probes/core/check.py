@@ -88,6 +88,7 @@ class Check:
     name = ""  # For the report, should it fail.
     inspects = False  # Whether it wants every operator of the inspection steps.
     sees_workers = False  # Whether it stays on in a DataLoader's worker, where no operator is shown.
+    closes_on_host = False  # Its `close` reads no GPU, so it runs also when that is stuck.
     sees_captures = False  # While a CUDA graph is captured, nothing may be launched or read.
 
     def start(self) -> None:

@@ -26,7 +26,7 @@ from .internals import dispatch, distributed
 from .modules import Modules
 from .signatures import CallSignatures, Novelty
 
-DEVICE_WAIT_SECONDS = 2.0
+DEVICE_WAIT_SECONDS = 10.0
 
 
 def _thread() -> int:
@@ -157,7 +157,7 @@ class Session:
 
     def examine_crash(self, error: BaseException) -> None:
         context = self.context()
-        if context is not None and not self._has_device_failed(context):
+        if context is not None and not self._is_device_stuck(context) and not self.device_failed:
             context.notify(self.listeners.on_crash, error)
 
     def finish(self) -> None:
@@ -168,7 +168,10 @@ class Session:
         self.has_ended, self.capturing = not self.is_block, 0
         self.choose_listeners()
         try:
-            if not self._has_device_failed(context):
+            if self._is_device_stuck(context):
+                context.notify([one.close for one in self.checks if one.closes_on_host and self.is_running(one)])
+                return
+            if not self.device_failed:
                 context.notify(self.listeners.after_thread)
             context.notify(self.listeners.close)
             flags = software.precision_flags(torch) | {"deterministic": torch.are_deterministic_algorithms_enabled()}
@@ -184,15 +187,20 @@ class Session:
         if local.context is not None:
             self.leave_thread(local.context)
 
-    def _has_device_failed(self, context: Context) -> bool:
-        """It is polled, since a wait could hang behind a stuck collective."""
+    def _is_device_stuck(self, context: Context) -> bool:
+        """Whether a read might never return, behind a kernel or a collective. This also notices a failed device."""
         deadline = time.monotonic() + DEVICE_WAIT_SECONDS
         try:
             for device in [] if self.device_failed else internals.devices_in_use():
-                while not torch.cuda.current_stream(device).query() and time.monotonic() < deadline:
-                    time.sleep(0.002)
+                with self.hidden():
+                    stream = torch.cuda.current_stream(device)
+                    queued = None if stream.query() else stream.record_event()  # Other threads may go on launching.
+                    while queued is not None and not queued.query():
+                        if time.monotonic() > deadline:
+                            return True
+                        time.sleep(0.002)
         except RuntimeError as error:
             self.device_failed = True
             journal.write(events.DeviceFailed, message=str(error).partition("\n")[0])
             context.notify(self.listeners.on_device_failure)
-        return self.device_failed
+        return False

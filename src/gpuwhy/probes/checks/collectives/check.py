@@ -19,6 +19,7 @@ Function = Callable[..., Any]
 
 class CollectiveCheck(Check):
     name = "the log of collectives"
+    closes_on_host = True
 
     def __init__(self, session: Session) -> None:
         self._session = session

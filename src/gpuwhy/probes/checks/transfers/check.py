@@ -51,6 +51,7 @@ class _Copy:
 
 class TransferCheck(Check):
     name = "the check of non-blocking copies"
+    closes_on_host = True
 
     def __init__(self, session: Session) -> None:
         self._session = session
