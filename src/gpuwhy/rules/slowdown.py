@@ -2,9 +2,9 @@
 
 It counts if the fifths of the run grow ever slower, a step of the last takes 1.7 times as long as at first, and
 that has cost 1 s. The fifth before must show 30% of the rise, on a log scale. The line is one that now takes a large
-part of what was added. In the model, the backward pass or the loader, which a busy machine slows too, the step must
-have tripled without a setback, and outside the loader the thread must have had its core for 60% of the time. Without
-more CPU time, it must take six times as long.
+part of what was added, and a third of the step if the thread had its core for under 60% of the time. In the model, the
+backward pass or the loader, which a busy machine slows too, the step must have tripled without a setback, and outside
+the loader the thread must have had its core. Without more CPU time, it must take six times as long.
 
 Calls of a model outside training count once they have tripled. The line must lie outside the model, whose cache may
 rightly grow.
@@ -46,13 +46,14 @@ def _finding(event: events.Slowed) -> Finding | None:
         return None  # A jump, as when other work starts on the machine.
     if event["cpu"][-1] < LEAST_RATIO * event["cpu"][0] and last < 2 * LEAST_RATIO_IN_TORCH * first:
         return None  # It may only be waiting for a core.
-    added = 1 - first / last
+    # Threads that spin for a preempted one use more CPU time too, on any line that calls them.
+    has_core = event["cpu"][-1] >= OWN_CORE * last
+    added = 1 - first / last if has_core else 1
     outside = [line for line in event["lines"] if line["part"] is None]
     line = outside[0] if outside and outside[0]["share"] >= added / 3 else None
     if line is None and last >= LEAST_RATIO_IN_TORCH * first and event["seconds"][1:] == sorted(event["seconds"][1:]):
         line = next(iter(event["lines"]), {})
-        # Threads that spin for a preempted one use more CPU time too.
-        line = line if line.get("part") == "loader" or event["cpu"][-1] >= OWN_CORE * last else None
+        line = line if line.get("part") == "loader" or has_core else None
     trains = event.get("trains", True)
     if line is None or not (trains or (line and not line["is_in_model"] and last >= LEAST_RATIO_IN_TORCH * first)):
         return None
