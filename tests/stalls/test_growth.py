@@ -114,7 +114,8 @@ def test_a_jump_in_the_pace_is_no_slowdown():
     line = {"site": {"file": "a.py", "line": 3}, "caller": None, "part": None, "share": 0.7}
     event = {"step": 88, "steps": [16] * 6, "work": [1] * 6, "lost": 9, "time": 0, "lines": [line]}
     jump, steady, late = [61, 61, 70, 81, 79, 163], [61, 61, 80, 105, 130, 163], [8, 8, 8, 10, 61, 264]
-    for seconds, is_told in ((jump, False), (steady, True), (late, True)):
+    shared_gpu, steep = [14, 15, 40, 41, 42, 43], [1, 300, 900, 1500, 2100, 2700]
+    for seconds, is_told in ((jump, False), (shared_gpu, False), (steady, True), (late, True), (steep, True)):
         assert bool(slowdown._finding({**event, "seconds": seconds, "cpu": seconds})) == is_told
 
 

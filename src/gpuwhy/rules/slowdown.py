@@ -1,10 +1,11 @@
 """Steps that grow slower on the same work.
 
-It counts if the fifths of the run grow ever slower, a step of the last takes 1.7 times as long as at first, and
-that has cost 1 s. The fifth before must show 30% of the rise, on a log scale. The line is one that now takes a large
-part of what was added, and a third of the step if the thread had its core for under 60% of the time. In the model, the
-backward pass or the loader, which a busy machine slows too, the step must have tripled without a setback, and outside
-the loader the thread must have had its core. Without more CPU time, it must take six times as long.
+It counts if the fifths of the run grow ever slower, a step of the last takes 1.7 times as long as at first, and that
+has cost 1 s. No single fifth may bring 70% of the rise, both on a linear and a log scale. The line is one that now
+takes a large part of what was added, and a third of the step if the thread had its core for under 60% of the time. In
+the model, the backward pass or the loader, which a busy machine slows too, the step must have tripled without a
+setback, and outside the loader the thread must have had its core. Without more CPU time, it must take six times as
+long.
 
 Calls of a model outside training count once they have tripled. The line must lie outside the model, whose cache may
 rightly grow.
@@ -12,6 +13,7 @@ rightly grow.
 
 from __future__ import annotations
 
+import itertools
 import re
 from collections.abc import Iterator
 from typing import Any
@@ -27,7 +29,7 @@ LEAST_RATIO, LEAST_RATIO_IN_TORCH = 1.7, 3
 LEAST_LOST_SECONDS = 1.0
 MORE_WORK = 1.2
 OWN_CORE = 0.6
-GRADUAL = 0.3
+JUMP = 0.7
 
 
 def findings(record: Record) -> Iterator[Finding]:
@@ -39,11 +41,12 @@ def findings(record: Record) -> Iterator[Finding]:
 
 
 def _finding(event: events.Slowed) -> Finding | None:
-    (first, *_, before, last), work = event["seconds"], event["work"]
+    (first, *_, last), work = event["seconds"], event["work"]
     if last < LEAST_RATIO * first or event["lost"] < LEAST_LOST_SECONDS or work[-1] > MORE_WORK * work[0]:
         return None
-    if before < first ** (1 - GRADUAL) * last**GRADUAL:
-        return None  # A jump, as when other work starts on the machine.
+    rises = itertools.pairwise(event["seconds"])
+    if any(later - one > JUMP * (last - first) and later > one * (last / first) ** JUMP for one, later in rises):
+        return None  # A jump, as when other work starts on the machine or on its GPU.
     if event["cpu"][-1] < LEAST_RATIO * event["cpu"][0] and last < 2 * LEAST_RATIO_IN_TORCH * first:
         return None  # It may only be waiting for a core.
     # Threads that spin for a preempted one use more CPU time too, on any line that calls them.
