@@ -102,11 +102,14 @@ def test_a_busy_machine_is_no_slowdown(seconds, share_of_a_core, is_told):
     assert (finding is not None) == is_told
 
 
-@pytest.mark.parametrize(("core", "share", "is_told"), [(0.5, 0.24, False), (0.5, 0.5, True), (1.0, 0.24, True)])
-def test_on_a_shared_core_a_line_must_take_more_of_the_step(core, share, is_told):
-    line = {"site": {"file": "a.py", "line": 3}, "caller": None, "part": None, "share": share}
+@pytest.mark.parametrize(("core", "caller", "is_told"), [(0.5, 99, False), (0.5, 8, True), (1.0, 99, True)])
+def test_on_a_shared_core_a_call_must_take_more_of_the_step(core, caller, is_told):
+    lines = [
+        {"site": {"file": "a.py", "line": line}, "caller": {"file": "a.py", "line": its}, "part": None, "share": 0.24}
+        for line, its in ((3, caller), (8, 99))
+    ]
     seconds = [27, 27, 31, 40, 48, 59]
-    event = {"step": 88, "steps": [16] * 6, "seconds": seconds, "work": [1] * 6, "lost": 9, "time": 0, "lines": [line]}
+    event = {"step": 88, "steps": [16] * 6, "seconds": seconds, "work": [1] * 6, "lost": 9, "time": 0, "lines": lines}
     assert bool(slowdown._finding({**event, "cpu": [core * one for one in seconds]})) == is_told
 
 

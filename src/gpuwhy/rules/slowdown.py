@@ -2,10 +2,10 @@
 
 It counts if the fifths of the run grow ever slower, a step of the last takes 1.7 times as long as at first, and that
 has cost 1 s. No single fifth may bring 70% of the rise, both on a linear and a log scale. The line is one that now
-takes a large part of what was added, and a third of the step if the thread had its core for under 60% of the time. In
-the model, the backward pass or the loader, which a busy machine slows too, the step must have tripled without a
-setback, and outside the loader the thread must have had its core. Without more CPU time, it must take six times as
-long.
+takes a large part of what was added. If the thread had its core for under 60% of the time, that line's call must take a
+third of the step. In the model, the backward pass or the loader, which a busy machine slows too, the step must have
+tripled without a setback, and outside the loader the thread must have had its core. Without more CPU time, it must take
+six times as long.
 
 Calls of a model outside training count once they have tripled. The line must lie outside the model, whose cache may
 rightly grow.
@@ -51,9 +51,10 @@ def _finding(event: events.Slowed) -> Finding | None:
         return None  # It may only be waiting for a core.
     # Threads that spin for a preempted one use more CPU time too, on any line that calls them.
     has_core = event["cpu"][-1] >= OWN_CORE * last
-    added = 1 - first / last if has_core else 1
+    added = 1 - first / last
     outside = [line for line in event["lines"] if line["part"] is None]
-    line = outside[0] if outside and outside[0]["share"] >= added / 3 else None
+    stands_out = outside and outside[0]["share"] >= added / 3 and (has_core or _share_of_call(outside) >= 1 / 3)
+    line = outside[0] if stands_out else None
     if line is None and last >= LEAST_RATIO_IN_TORCH * first and event["seconds"][1:] == sorted(event["seconds"][1:]):
         line = next(iter(event["lines"]), {})
         line = line if line.get("part") == "loader" or has_core else None
@@ -82,3 +83,9 @@ def _finding(event: events.Slowed) -> Finding | None:
     )
     finding.evidence, finding.tags = {"steps": event["steps"], "seconds": event["seconds"]}, {"live"}
     return finding
+
+
+def _share_of_call(lines: list[dict[str, Any]]) -> float:
+    """Of the first line. A sampled caller is part of the loop, and not the call of `main`, so its other lines count."""
+    calls = [one["site"] for one in lines if one["site"] in (lines[0]["site"], lines[0]["caller"])]
+    return sum(one["share"] for one in lines if one["site"] in calls or one["caller"] in calls)
