@@ -5,7 +5,7 @@ import signal
 import subprocess
 
 import pytest
-from harness import GPUWHY
+from harness import AWAIT_A_SIGNAL, GPUWHY
 
 # With `branch`, the operator at fault runs in that one step only, so no other call can show it.
 LATE = """
@@ -73,7 +73,7 @@ def test_python_that_would_reach_outside_is_abandoned(runner, inside, reason):
 
 @pytest.mark.parametrize(("branch", "is_live"), [("True", True), (ONCE, False)], ids=["at once", "after Ctrl-C"])
 def test_a_fault_at_step_5000_of_a_job_that_runs_on(runner, branch, is_live):
-    script = runner.write(late(branch=branch, step=5000) + "time.sleep(60)")
+    script = runner.write(late(branch=branch, step=5000) + AWAIT_A_SIGNAL)
     streams = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True, "start_new_session": True}
     process = subprocess.Popen([*GPUWHY, "run", script], cwd=runner.directory, **streams)
     try:

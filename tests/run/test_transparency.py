@@ -7,7 +7,7 @@ import sys
 import time
 
 import pytest
-from harness import GPUWHY, environment_with
+from harness import AWAIT_A_SIGNAL, GPUWHY, environment_with
 from torch_features import FEATURES
 
 STATE = """
@@ -148,7 +148,7 @@ def test_a_signal_reaches_the_program_exactly_once(runner, name, send):
 
 
 def test_an_uncaught_interrupt_ends_gpuwhy_by_that_signal(runner):
-    process = start(runner, "import time\nprint('ready', flush=True)\ntime.sleep(60)")
+    process = start(runner, "import time\nprint('ready', flush=True)\n" + AWAIT_A_SIGNAL)
     os.killpg(process.pid, signal.SIGINT)
     process.communicate(timeout=60)
     assert process.returncode == -signal.SIGINT

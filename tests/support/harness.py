@@ -28,6 +28,8 @@ FORK_SERVER_SECONDS = 240  # Longer than its own limit on a program, which shows
 # To plant a faulty kernel, and for FSDP2 on a CPU.
 OLD_TORCH_LACKS = ("has no attribute 'get_kernel'", "'Stream' object has no attribute 'record_event'")
 BLAMED = "# <-"
+# Python handles a signal that comes just before a sleep only after that sleep.
+AWAIT_A_SIGNAL = "for _ in range(1200): time.sleep(0.05)"
 PRELUDE = """\
 import math
 import torch
