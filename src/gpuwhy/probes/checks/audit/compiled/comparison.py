@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable
 from dataclasses import replace
 from typing import Any, NamedTuple
@@ -38,11 +39,15 @@ class Gap(NamedTuple):
 
 
 class Comparison:
-    def __init__(self, graph: Graph, inputs: Inputs, compiled: Outcome, fits_wide: bool) -> None:
+    """The deadline holds until a result is suspect."""
+
+    def __init__(
+        self, graph: Graph, inputs: Inputs, compiled: Outcome, fits_wide: bool, deadline: float = math.inf
+    ) -> None:
         self._graph, self._inputs, self.compiled = graph, inputs, compiled
         self.gaps: dict[Key, Gap] = {}
         before = RandomState.capture()
-        self._eager = self._run()
+        self._eager = self._run(deadline=deadline)
         if before.has_drawn():
             raise Unfit("it draws random numbers, as dropout does")
         self._sizes = self._sizes_of(self._eager)
@@ -50,7 +55,7 @@ class Comparison:
         least = max(rounding.LEAST_ERROR, 8 * max((unit for _, unit in units(graph.nodes)), default=0.0))
         suspects = [key for key, gap in apart.items() if gap > least * self._sizes[key]]
         if suspects:  # This settles most, in less memory than float64 takes.
-            responses = distances(self._run(shake=2), self._eager, suspects)
+            responses = distances(self._run(shake=2, deadline=deadline), self._eager, suspects)
             suspects = [key for key in suspects if apart[key] > responses.get(key, 0.0)]
         if suspects and not fits_wide:
             raise Unfit("it differs from its eager form, and there was no room for float64 to tell why")
@@ -75,10 +80,8 @@ class Comparison:
     def _relative(self, found: dict[Key, float], key: Key) -> float:
         return found[key] / max(self._sizes[key], 1e-30)
 
-    def _run(self, wide: bool = False, shake: float = 0, seed: int = 0) -> Outcome:
-        return outcome_of(
-            Eager(self._graph.parts, self._graph.nodes, wide, shake, seed), self._inputs, wide, self.compiled
-        )
+    def _run(self, wide: bool = False, shake: float = 0, seed: int = 0, deadline: float = math.inf) -> Outcome:
+        return outcome_of(Eager(self._graph, wide, shake, seed, deadline), self._inputs, wide, self.compiled)
 
     def _sizes_of(self, eager: Outcome) -> dict[Key, float]:
         sizes = dict(zip(eager, outcomes.norms(eager.values())))

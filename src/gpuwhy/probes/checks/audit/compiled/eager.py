@@ -2,7 +2,10 @@
 
 from __future__ import annotations
 
+import functools
+import math
 import re
+import time
 from collections.abc import Iterator
 from typing import Any
 
@@ -10,6 +13,7 @@ import torch
 
 from .....format import rounding
 from ....core import internals, tensors
+from ....core.check import Graph
 from ....doctor import software
 from ....numerics.precision import has_tf32
 
@@ -77,13 +81,20 @@ def _narrows_on_cpu() -> bool:
     return getattr(getattr(torch.backends.mkldnn, "matmul", None), "fp32_precision", None) in ("bf16", "tf32")
 
 
-class Eager(torch.fx.Interpreter):
-    """`shake` is in roundings."""
+class OutOfTime(Exception):
+    pass
 
-    def __init__(self, parts: dict[str, Any], graph: Any, wide: bool = False, shake: float = 0, seed: int = 0) -> None:
-        super().__init__(torch.nn.Module(), graph=graph)
-        self._parts, self._wide, self._shake, self._seed = parts, wide, shake, seed
-        self._units = dict(units(graph)) if shake else {}
+
+class Eager(torch.fx.Interpreter):
+    """`shake` is in roundings. Past the deadline it ends at the next product, for which a library may compile."""
+
+    def __init__(
+        self, graph: Graph, wide: bool = False, shake: float = 0, seed: int = 0, deadline: float = math.inf
+    ) -> None:
+        super().__init__(torch.nn.Module(), graph=graph.nodes)
+        self._parts, self._wide, self._shake, self._seed = graph.parts, wide, shake, seed
+        self._check_time = functools.partial(_check_time, deadline)  # As a hook, a method would keep the graph alive.
+        self._units = dict(units(graph.nodes)) if shake else {}
         self._generators: dict[torch.device, torch.Generator] = {}
         self._open_autocasts: list[Any] = []
 
@@ -109,6 +120,10 @@ class Eager(torch.fx.Interpreter):
             args = (args[0] + SINGLE_SHAKE * args[0].detach().abs().mean() * self._noise(args[0]), *args[1:])
         target = "reshape" if self._wide and name == "view" and _is_reshape(args) else node.target
         result = getattr(self, node.op)(target, args, kwargs)
+        if _PRODUCTS.search(name):
+            self._check_time()
+            if isinstance(result, torch.Tensor) and result.grad_fn is not None:
+                result.grad_fn.register_hook(self._check_time)
         if name == "_enter_autocast":
             self._open_autocasts.append(result)
         elif name == "_exit_autocast":
@@ -129,6 +144,11 @@ class Eager(torch.fx.Interpreter):
         if like.device not in self._generators:
             self._generators[like.device] = torch.Generator(like.device).manual_seed(self._seed)
         return torch.empty_like(like).normal_(generator=self._generators[like.device])
+
+
+def _check_time(deadline: float, *_: Any) -> None:
+    if time.monotonic() > deadline:
+        raise OutOfTime
 
 
 def _is_reshape(args: Any) -> bool:

@@ -6,6 +6,7 @@ A backward graph is compiled for the way in which it is first run, so the progra
 from __future__ import annotations
 
 import contextlib
+import time
 import weakref
 from collections.abc import Iterator
 from dataclasses import dataclass, field
@@ -31,10 +32,11 @@ from ..budget import Budget
 from ..operators import OperatorAudit
 from . import narrowing, outcomes
 from .comparison import Comparison, Key, Unfit, nudged
-from .eager import name_of, obstacle
-from .outcomes import Inputs, outcome_of
+from .eager import OutOfTime, name_of, obstacle
+from .outcomes import Inputs, Outcome, outcome_of
 
 SECONDS_AT_FIRST = 2.0
+OVERRUN_SECONDS, LEAST_CALLS = 0.5, 6  # A comparison may outlast the budget, and take as long as so many calls.
 FIRST_CALLS, GROWTH = 3, 8  # A number that was compiled in by mistake is right in the first call.
 MAX_COPIED_BYTES = 16 << 20
 CONFIRMATIONS = 2
@@ -125,6 +127,8 @@ class GraphAudit:
     def _excused(self, graph: Graph) -> Iterator[None]:
         try:
             yield
+        except OutOfTime:
+            journal.blind_spot("A call of a compiled graph: its eager form took too long. --deep waits for it.")
         except Exception as error:
             guard.pass_on_if_foreign(error)
             if "CUDA error" in str(error):
@@ -148,14 +152,24 @@ class GraphAudit:
             if not fits:
                 raise Unfit("there was no room for its eager form")
             with execution.isolated(is_alone=True), execution.borrowed_generators(), _without_benchmark():
+                compiled, seconds = self._run_compiled(context, pending)
+                deadline = time.monotonic() + max(self.budget.left() + OVERRUN_SECONDS, LEAST_CALLS * seconds)
                 with self.budget.spending():
-                    with _Kernels(self._operators, context, pending).context.entered():
-                        compiled = outcome_of(graph.function, inputs)
-                    comparison = Comparison(graph, inputs, compiled, fits_wide)
+                    comparison = Comparison(graph, inputs, compiled, fits_wide, deadline)
                 if comparison.gaps:
                     self._examine(context, pending, comparison)
             self._counts["graphs_audited"] += graph not in self._passed
             self._passed.add(graph)
+
+    def _run_compiled(self, context: Context, pending: _Pending) -> tuple[Outcome, float]:
+        """Also its time, without the audit of its kernels, which the operators' budget pays for."""
+        started, spent = time.monotonic(), self._operators.budget.spent
+        with _Kernels(self._operators, context, pending).context.entered():
+            compiled = outcome_of(pending.graph.function, pending.inputs)
+        outcomes.norms([*compiled.values()][-1:])  # It waits for the GPU.
+        seconds = time.monotonic() - started - (self._operators.budget.spent - spent)
+        self.budget.spent += seconds
+        return compiled, seconds
 
     def _examine(self, context: Context, pending: _Pending, comparison: Comparison) -> None:
         graph, inputs, keys = pending.graph, pending.inputs, set(comparison.gaps)
