@@ -82,23 +82,29 @@ def test_importing_pytest_hides_no_crash(runner):
     runner.forked("import pytest\nnn.Embedding(2, 2)(torch.tensor([2]))  # <-").only(op="aten.embedding")
 
 
+BUSY_GPU = """
+    from unittest.mock import Mock
+    from gpuwhy.probes.core import internals, session
+    model = nn.Linear(4, 1)
+    train(model, lambda step: model(torch.ones(4)).sum(), 3)
+    session.DEVICE_WAIT_SECONDS, session.torch = 0.1, Mock(wraps=torch)
+    session.internals = Mock(wraps=internals, devices_in_use=lambda: [0], BACKEND_SWITCHES={})
+    session.software = Mock(precision_flags=lambda _: {})
+    wait = lambda: print("waits") or Mock(query=lambda: not is_stuck)
+    session.torch.cuda.current_stream = lambda _: Mock(query=lambda: False, record_event=wait)
+    """
+
+
+@pytest.mark.parametrize("command", ["run", "record", "profile"])
 @pytest.mark.parametrize("is_stuck", [False, True])
-def test_the_final_checks_need_a_gpu_that_has_finished(runner, is_stuck):
-    source = f"""
-        from unittest.mock import Mock
-        from gpuwhy.probes.core import internals, session
-        model = nn.Linear(4, 1)
-        train(model, lambda step: model(torch.ones(4)).sum())
-        session.DEVICE_WAIT_SECONDS, session.torch = 0.1, Mock(wraps=torch)
-        session.internals = Mock(wraps=internals, devices_in_use=lambda: [0], BACKEND_SWITCHES={{}})
-        session.software = Mock(precision_flags=lambda _: {{}})
-        event = Mock(query=lambda: not {is_stuck})
-        session.torch.cuda.current_stream = lambda _: Mock(query=lambda: False, record_event=lambda: event)
-        """
-    result = runner.forked(source)
-    result.assert_quiet()
-    assert result.report["verdict"] == ("inconclusive" if is_stuck else "no-fault-found")
+def test_the_final_checks_need_a_gpu_that_has_finished(runner, command, is_stuck):
+    result = runner.forked(BUSY_GPU + f"is_stuck = {is_stuck}", command=command)
     assert ("GPU was still busy" in result.not_checked) == is_stuck
+    assert result.report["verdict"] == ("inconclusive" if is_stuck else "no-fault-found")
+
+
+def test_a_crash_waits_only_once_for_a_stuck_gpu(runner):
+    assert runner.forked(BUSY_GPU + "is_stuck = True; {}['key']").stdout.count("waits") == 1
 
 
 @pytest.mark.gpu

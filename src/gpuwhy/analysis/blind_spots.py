@@ -105,8 +105,10 @@ def _ending(record: Record) -> Iterator[str]:
         yield Missing("The end of the run: the program is still running, or gpuwhy was killed before it ended.")
     elif record.was_interrupted:
         yield Missing("The rest of the run: the program was interrupted.")
+    elif record.events(events.DeviceStuck):
+        yield Missing("The last steps: the GPU was still busy when the program ended, and could not be read.")
     elif record.manifest["command"] == "run" and was_watched(record) and not record.events(events.End):
-        yield Missing("The last step: the program was killed, left by os._exit, or ended while its GPU was still busy.")
+        yield Missing("The last step: the program was killed, or left by os._exit.")
     is_known = record.events(events.Crash) or record.was_stopped or record.was_interrupted
     if record.program_failed and not (is_known or (record.exit or {}).get("stderr_was_read")):
         yield "The program's own messages: gpuwhy reads them only from a file. Add `2> log`, or use `gpuwhy explain`."

@@ -104,6 +104,10 @@ class DeviceFailed(Event):
     message: str
 
 
+class DeviceStuck(Event):
+    """A GPU was still busy long after the program's end, so the final checks were left out."""
+
+
 class Stopped(Event):
     """`--stop` is ending the program."""
 

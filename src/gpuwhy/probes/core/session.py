@@ -52,6 +52,7 @@ class Session:
         self.checks: list[Check] = []
         self._failed: list[Check] = []
         self._inherited: list[Any] = []
+        self._overdue: Any = None  # The CUDA event of a wait that ran out.
 
     def add(self, make: Callable[[Session], Check | list[Check]]) -> None:
         try:
@@ -73,7 +74,8 @@ class Session:
         """What the parent held is abandoned but not freed: a forked child must not touch CUDA."""
         if self.is_on:
             self._inherited.append((list(self.contexts), self.batches, [vars(check).copy() for check in self.checks]))
-            local.is_hidden = False
+            self._inherited.append(self._overdue)
+            local.is_hidden, self._overdue = False, None
             self.start(self.settings)
 
     def novelty(self, call: Call) -> Novelty:
@@ -169,6 +171,7 @@ class Session:
         self.choose_listeners()
         try:
             if self._is_device_stuck(context):
+                journal.write(events.DeviceStuck)
                 context.notify([one.close for one in self.checks if one.closes_on_host and self.is_running(one)])
                 return
             if not self.device_failed:
@@ -193,10 +196,13 @@ class Session:
         try:
             for device in [] if self.device_failed else internals.devices_in_use():
                 with self.hidden():
+                    if self._overdue is not None and not self._overdue.query():
+                        return True
                     stream = torch.cuda.current_stream(device)
                     queued = None if stream.query() else stream.record_event()  # Other threads may go on launching.
                     while queued is not None and not queued.query():
                         if time.monotonic() > deadline:
+                            self._overdue = queued
                             return True
                         time.sleep(0.002)
         except RuntimeError as error:

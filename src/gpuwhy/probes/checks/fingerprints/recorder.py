@@ -94,7 +94,7 @@ class Recorder:
         step = self.step
         if step is None:
             return
-        # After a crash, a wait for the GPU could hang behind a collective.
+        # After a crash, a collective may be stuck on a stream of its own, where the session's wait does not see it.
         if not (hasattr(sys, "last_value") and torch.cuda.is_initialized() and _is_distributed()):
             self._finish(step)
         self.on = False
