@@ -189,3 +189,21 @@ def test_a_nearly_full_gpu_is_left_its_memory(runner):
     """
     result = runner.forked(source)
     assert result.stdout.endswith(" 0\n") and "no room for exp" in result.not_checked
+
+
+@pytest.mark.parametrize("is_planted", [False, True])
+def test_a_long_sum_of_equal_terms_is_told_from_a_fault(runner, is_planted):
+    """The kernel adds up term by term, as some libraries do."""
+    source = f"""
+    device = "cpu"
+    def add_in_order(left, right):
+        terms = left.numpy()[0] * right.numpy()[:, 0]
+        fault = 1 + 0.01 * {is_planted} * (left.itemsize == 4)
+        return torch.full((1, 1), float(terms.cumsum()[-1]) * fault, dtype=left.dtype)
+    library = torch.library.Library("aten", "IMPL")
+    library.impl("mm", add_in_order, "CPU")
+    print(torch.mm(torch.full((1, 500_000), 0.1), torch.ones(500_000, 1)).item())  # <-
+    """
+    result = runner.forked(source)
+    assert abs(float(result.stdout) / (1 + 0.01 * is_planted) / 50_000 - 1) > 2e-3
+    result.only(kind="wrong-result") if is_planted else result.assert_quiet()

@@ -41,7 +41,7 @@ def attempt() -> Iterator[None]:
             raise
 
 
-def check(subject: Subject, op: str, precision: str, limit: float) -> dict[str, Any] | None:
+def check(subject: Subject, op: str, precision: str, length: int, limit: float) -> dict[str, Any] | None:
     """The relative `error`, and whether that is `wrong` or comes from a narrower format. None if it cannot be told."""
     call, results, repeat, _ = subject
     expected = run(call.as_reference())
@@ -66,6 +66,8 @@ def check(subject: Subject, op: str, precision: str, limit: float) -> dict[str, 
     narrower = _narrower_format(call, op, results, worst, errors[worst], relative[worst])
     if narrower is not None:
         return outcome | {"computes_in": narrower}
+    if relative[worst] <= length * rounding.SINGLE and _needs_equal_terms(call, worst, limit):
+        return outcome
     # A fault that comes and goes may have struck the reference.
     if not distances(results, run(call.as_reference()))[0][worst] > limit * scales[worst]:
         return None
@@ -114,6 +116,20 @@ def _scales(
         typical = max(torch.linalg.vector_norm(one.double()).item() / math.sqrt(one.numel()) for one in considered)
     floors = [(torch.finfo(one.dtype).tiny / 16 + 2 * unit * typical) * math.sqrt(one.numel()) for one in results]
     return [max(size, response / unit) + floor / limit for size, response, floor in zip(sizes, responses, floors)]
+
+
+def _needs_equal_terms(call: Call, worst: int, limit: float) -> bool:
+    """In a long sum of equal terms, every rounding goes the same way. Uneven terms tell that from a fault."""
+    shake = _shaker(0.25)
+
+    def uneven(value: Any) -> Any:
+        return torch.empty_like(value).copy_(shake(value.double())) if tensors.is_checked(value) else value
+
+    def is_right(call: Call) -> bool:
+        errors, sizes = distances(run(call), run(call.as_reference()))
+        return errors[worst] <= limit * sizes[worst]
+
+    return not is_right(call) and is_right(call.changed(uneven))
 
 
 def noise(count: int, seed: int) -> torch.Tensor:

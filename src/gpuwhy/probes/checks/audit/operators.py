@@ -95,7 +95,7 @@ class OperatorAudit:
         with self.budget.spending(), reference.attempt(), execution.isolated(is_alone), torch.no_grad():
             try:
                 for subject, part in sample.subjects(call):
-                    outcome = reference.check(subject, info.name, precision, limit)
+                    outcome = reference.check(subject, info.name, precision, length, limit)
                     entry.state = entry.state if outcome is None else AUDITED
                     if outcome is not None and outcome.get("wrong"):
                         suspect = subject, part, outcome

@@ -49,10 +49,13 @@ class Sampler:
                 return Sample(invocation)
         return None
 
-    def check(self, sample: Sample, invocation: Invocation, precision: str, limit: float) -> dict[str, Any] | None:
+    def check(
+        self, sample: Sample, invocation: Invocation, precision: str, length: int, limit: float
+    ) -> dict[str, Any] | None:
         started, name, outcomes = time.perf_counter(), invocation.info.name, []
         with reference.attempt(), execution.isolated(is_alone=False):
-            outcomes = [reference.check(subject, name, precision, limit) for subject, _ in sample.subjects(invocation)]
+            subjects = sample.subjects(invocation)
+            outcomes = [reference.check(subject, name, precision, length, limit) for subject, _ in subjects]
         self.seconds += time.perf_counter() - started
         outcome = max(filter(None, outcomes), key=lambda one: ("wrong" in one, one["error"]), default=None)
         if outcome is not None:

@@ -108,7 +108,7 @@ class Window:
         if begun.random_state is not None and (has_dropout or self._random_state(bound) != begun.random_state):
             node["random"] = begun.random_state
         elif begun.sample is not None and precision is not None and not has_dropout:
-            outcome = self.sampler.check(begun.sample, invocation, precision, node["limit"])
+            outcome = self.sampler.check(begun.sample, invocation, precision, length, node["limit"])
             # Another thread may have changed the inputs, as a learner does an actor's weights.
             if outcome is not None and (outcome.get("repeats", True) or self._is_alone()):
                 node["check"] = outcome
