@@ -12,7 +12,7 @@ import torch
 
 from ...format.site import Site, describe_site
 from ..runtime import sites
-from . import tensors, variables
+from . import borrowed, tensors, variables
 from .internals import loaders
 
 MAX_BYTES, MAX_FIELD_BYTES = 32 << 20, 8 << 20
@@ -32,8 +32,10 @@ class Batch:
 
     def place_of(self, row: int) -> tuple[Any, Any]:
         """The dataset behind any Subset, and the row's index there if that is known."""
-        is_known = self.indices is not None and row < len(self.indices)
-        return behind_subsets(self.loader.dataset, self.indices[row]) if self.indices and is_known else (None, None)
+        dataset = self.loader.dataset()
+        is_lost = dataset is None and self.loader.dataset_type is torch.utils.data.Subset
+        is_known = row < len(self.indices or ()) and not is_lost
+        return behind_subsets(dataset, self.indices[row]) if self.indices and is_known else (None, None)
 
     def stored(self, row: int) -> list[torch.Tensor]:
         """That sample in the tensors that the dataset holds, found without running any of its code."""
@@ -101,7 +103,8 @@ class Batches:
     def trim(self, step: int) -> None:
         """Once the checks have seen the newest batch whole."""
         last = self.recent[-1]
-        last.fields = {name: one for name, one in last.fields.items() if one.nbytes <= MAX_FIELD_BYTES}
+        kept = {name: borrowed.keepable(one) for name, one in last.fields.items() if one.nbytes <= MAX_FIELD_BYTES}
+        last.fields = {name: one for name, one in kept.items() if one is not None}
         while len(self.recent) > 1:
             held = [one.nbytes for batch in self.recent for one in batch.fields.values()]
             is_small = sum(held) <= MAX_BYTES and max(len(held), len(self.recent)) <= MAX_TENSORS

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 
 import torch
 
+from ..runtime import pages
 from . import internals
 
 CHECKED_DTYPES = frozenset(
@@ -29,6 +30,7 @@ def has_memory(value: Any) -> bool:
     """Whether this is a dense tensor whose elements can be read.
 
     Those of torch.func wrap another, a zero tensor has no memory, and offloading frees it under a living tensor.
+    So does closing the mmap that it was made from.
     """
     if type(value) not in _ORDINARY and (
         not isinstance(value, torch.Tensor) or torch.nn.parameter.is_lazy(value) or internals.has_own_dispatch(value)
@@ -40,7 +42,9 @@ def has_memory(value: Any) -> bool:
         storage = value.untyped_storage()
         is_whole = value.is_contiguous() and not value.storage_offset()
         end = value.nbytes if is_whole else value.numel() and span(value)[1]
-        return not value.is_quantized and (not end or (storage.data_ptr() and end <= storage.nbytes()))
+        if value.is_quantized or (end and not (storage.data_ptr() and end <= storage.nbytes())):
+            return False
+        return not end or value.is_cuda or storage.resizable() or pages.are_mapped(storage.data_ptr(), end)
     except RuntimeError:
         return False
 

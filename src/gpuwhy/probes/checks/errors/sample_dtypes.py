@@ -8,6 +8,7 @@ from __future__ import annotations
 import contextlib
 import functools
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from typing import Any
 
 import torch
@@ -23,12 +24,17 @@ MAX_SAMPLES, MAX_LINES = 512, 64
 
 
 def tracer(recent: Sequence[Batch]) -> Callable[[], None] | None:
-    """Holds on to the last two batches of the last one's line."""
-    pair = [one for one in recent if one.site == recent[-1].site][-2:]
+    """Holds on to the last two batches of the last one's line, and to their dataset."""
+    pair = [_with_its_dataset(one) for one in recent if one.site == recent[-1].site][-2:]
     if not pair:
         return None
     iterator = pair[-1].iterator()
     return functools.partial(_trace, pair[0], pair[-1], list if iterator is None else loaders.collate_of(iterator))
+
+
+def _with_its_dataset(batch: Batch) -> Batch:
+    dataset = batch.loader.dataset()
+    return replace(batch, loader=batch.loader._replace(dataset=lambda: dataset))
 
 
 def _trace(before: Batch, last: Batch, collate: Callable[[Any], Any]) -> None:
@@ -49,7 +55,7 @@ def _trace(before: Batch, last: Batch, collate: Callable[[Any], Any]) -> None:
 
 
 def _samples(batch: Batch) -> list[Any]:
-    return [batch.loader.dataset[index] for index in batch.indices or ()]
+    return [batch.loader.dataset()[index] for index in batch.indices or ()]
 
 
 def _lines_with(batch: Batch, collate: Callable[[Any], Any], dtype: str) -> list[Site]:

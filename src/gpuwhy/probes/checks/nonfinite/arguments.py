@@ -8,6 +8,7 @@ from typing import Any
 
 import torch
 
+from ...core import borrowed
 from ...core.tensors import ATOMS
 
 MAX_DEPTH = 6
@@ -57,7 +58,7 @@ def take_apart(value: Any, stand_for: Callable[[torch.Tensor], Placeholder], dep
     if isinstance(value, dict) and len(value) <= MAX_ITEMS:
         items = {key: take_apart(item, stand_for, depth) for key, item in value.items()}
     elif not _is_plain_object(value):
-        return value
+        return borrowed.keepable_object(value)
     if hasattr(value, "__dict__"):
         attributes = {name: take_apart(item, stand_for, depth + 1) for name, item in vars(value).items()}
     return _Container(kind, items, attributes)

@@ -12,7 +12,7 @@ from typing import Any
 
 import torch
 
-from ...core import internals, tensors
+from ...core import borrowed, internals, tensors
 from ...core.execution import RandomState
 from ...core.operators import OperatorInfo
 from ...runtime.sites import Site
@@ -73,7 +73,8 @@ class Source:
         return None if storage is None else tensors.view_of(storage, self.geometry)
 
     def has_changed(self) -> bool:
-        tensor = self.reference.get() if self.held is None else self.held
+        is_held = self.held is not None and internals.storage_address(self.held) == self.address
+        tensor = self.held if is_held else self.reference.get()
         return tensor is not None and internals.version_of(tensor) != self.version
 
 
@@ -123,6 +124,7 @@ class Tape:
         self.gradients: Callable[[], dict[Any, Any]] | None = None  # The weights' geometries by their gradients'.
         self.snapshot: Any = None  # The memory that has changed since, as it was.
         self.unheld: list[Source] = []  # Inputs on a GPU that are too large to hold.
+        self.copies: dict[int, torch.Tensor] = {}  # The bytes of borrowed memory, which it may not hold.
         self._by_id: dict[int, Source] = {}
         self._by_geometry: dict[Any, Source] = {}
         self._held: set[int] = set()
@@ -140,7 +142,7 @@ class Tape:
             source = self.made(tensor) or self._given(tensor)
             entry.inputs.append(source)
             if holds_all and source.storage is not None and not tensor.requires_grad:
-                source.held = tensor.detach()
+                source.held = self._keepable(source, tensor)
             return Use(source, tensor.requires_grad)
 
         entry.arguments = arguments.take_apart((args, kwargs), use)
@@ -231,5 +233,14 @@ class Tape:
             return False
         self._budgets[tensor.is_cuda] -= size
         self._held.add(source.address)
-        source.held = tensor.detach()
+        source.held = self._keepable(source, tensor)
         return True
+
+    def _keepable(self, source: Source, tensor: torch.Tensor) -> torch.Tensor | None:
+        if source.address in self.copies:
+            return tensors.view_of(self.copies[source.address].untyped_storage(), source.geometry)
+        if not borrowed.is_borrowed(tensor):
+            return tensor.detach()
+        if (copy := borrowed.copy_of(tensor)) is not None:
+            self.copies[source.address] = tensors.bytes_of(copy.untyped_storage())
+        return copy

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 import torch
 
-from ...core import internals, tensors
+from ...core import borrowed, internals, tensors
 from ...core.operators import Invocation, OperatorInfo
 from ...core.places import Place, Places
 from ...core.tensors import Flags
@@ -271,10 +271,16 @@ def _detached(call: Invocation, copies: Copies) -> Invocation:
     """It holds the memory, but neither the program's own objects nor their graphs."""
 
     def detach(value: Any) -> Any:
-        return copies.get(id(value), value).detach() if isinstance(value, torch.Tensor) else value
+        return _unlinked(copies.get(id(value), value))
 
-    output = None if call.output is None else call.output.detach()
-    return Invocation(call.info, tensors.mapped(call.args, detach), tensors.mapped(call.kwargs, detach), output)
+    args, kwargs = tensors.mapped(call.args, detach), tensors.mapped(call.kwargs, detach)
+    return Invocation(call.info, args, kwargs, _unlinked(call.output))
+
+
+def _unlinked(value: Any) -> Any:
+    if not isinstance(value, torch.Tensor):
+        return value
+    return value.detach().clone() if borrowed.is_borrowed(value) else value.detach()
 
 
 def _fills_its_memory(tensor: torch.Tensor) -> bool:

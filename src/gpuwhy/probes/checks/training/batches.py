@@ -40,7 +40,7 @@ class BatchCheck(TrainingCheck):
         self._last: _Epoch | None = None
 
     def after_batch(self, context: Context, batch: Batch) -> None:
-        key, self._last = (batch.site, id(batch.loader.dataset)), None
+        key, self._last = (batch.site, id(batch.loader.dataset())), None
         if batch.number == 0:
             self._write(self._epochs.pop(key, None))
             self._counts[key] = (
@@ -77,10 +77,10 @@ class BatchCheck(TrainingCheck):
             step=first.step,
             site=describe_site(first.site),
             made=describe_site(first.site and _loader_behind(first.site)),
-            dataset=type(loader.dataset).__name__,
-            sampler=type(loader.sampler).__name__,
+            dataset=loader.dataset_type.__name__,
+            sampler=loader.sampler_type.__name__,
             shuffles=loader.shuffles,
-            is_distributed=loader.is_distributed,
+            is_distributed=issubclass(loader.sampler_type, torch.utils.data.DistributedSampler),
             is_indexed=loader.is_indexed,
             workers=loader.workers,
             batch_size=len(first.indices or ()),

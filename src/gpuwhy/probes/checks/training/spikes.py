@@ -10,7 +10,7 @@ import torch
 
 from ....format import events
 from ....format.site import Site, describe_site
-from ...core import internals, tensors
+from ...core import borrowed, internals, tensors
 from ...core.check import Call
 from ...core.context import Context
 from ...core.operators import Invocation
@@ -112,7 +112,7 @@ class _Held:
 
     def __init__(self, tensor: torch.Tensor) -> None:
         is_small = tensor.untyped_storage().nbytes() <= MAX_BYTES
-        self._tensor = tensor if is_small else None
+        self._tensor = borrowed.keepable(tensor) if is_small else None
         self._place = None if is_small else (internals.weak_storage(tensor), tensors.geometry(tensor))
 
     def get(self) -> torch.Tensor | None:

@@ -39,7 +39,7 @@ class Survey:
 
     def before_fetch(self, context: Context, iterator: Any) -> None:
         self._since = time.perf_counter()
-        self._loader = self._loaders.get(id(loaders.describe(iterator).dataset)) or self._loader
+        self._loader = self._loaders.get(id(loaders.describe(iterator).dataset())) or self._loader
 
     def after_fetch(self) -> None:
         self._waits.append(time.perf_counter() - self._since)

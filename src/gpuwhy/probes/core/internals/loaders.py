@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+import weakref
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
-import torch
 from torch.utils import data
 
 _ITERATOR = data.dataloader._BaseDataLoaderIter
@@ -14,20 +15,16 @@ _SHUFFLERS = (data.RandomSampler, data.SubsetRandomSampler, data.WeightedRandomS
 
 
 class Loader(NamedTuple):
-    dataset: Any
-    sampler: Any  # The innermost.
+    """It keeps neither the dataset nor the sampler alive, since the program may free or close them."""
+
+    dataset: Callable[[], Any]  # None once it is gone.
+    dataset_type: type
+    sampler_type: type  # Of the innermost.
+    shuffles: bool
     workers: int
     batch_size: int
     is_indexed: bool  # Its batches come in the order of their indices.
     stacks: bool  # Each field has its samples along dimension 0.
-
-    @property
-    def shuffles(self) -> bool:
-        return isinstance(self.sampler, _SHUFFLERS) or _attributes(self.sampler).get("shuffle") is True
-
-    @property
-    def is_distributed(self) -> bool:
-        return isinstance(self.sampler, torch.utils.data.DistributedSampler)
 
 
 def describe(iterator: Any) -> Loader:
@@ -39,7 +36,17 @@ def describe(iterator: Any) -> Loader:
     is_indexed = iterator._dataset_kind == data.dataloader._DatasetKind.Map and getattr(iterator, "_in_order", True)
     stacks = iterator._auto_collation and iterator._collate_fn is data.default_collate
     is_indexed = is_indexed and iterator._auto_collation
-    return Loader(iterator._dataset, sampler, iterator._num_workers, size, is_indexed, stacks)
+    shuffles = isinstance(sampler, _SHUFFLERS) or _attributes(sampler).get("shuffle") is True
+    types = type(iterator._dataset), type(sampler)
+    return Loader(_weak_dataset(iterator), *types, shuffles, iterator._num_workers, size, is_indexed, stacks)
+
+
+def _weak_dataset(iterator: Any) -> Callable[[], Any]:
+    try:
+        return weakref.ref(iterator._dataset)
+    except TypeError:  # A list, say, which is then known as long as its iterator is.
+        reference = weakref.ref(iterator)
+        return lambda: getattr(reference(), "_dataset", None)
 
 
 def collate_of(iterator: Any) -> Any:

@@ -17,7 +17,7 @@ import torch
 from .....format import events
 from .....format.settings import Settings
 from .....format.site import Site, describe_site
-from ....core import execution, internals, tensors
+from ....core import borrowed, execution, internals, tensors
 from ....core.check import Check, Graph, Listeners
 from ....core.context import ALL_OPERATORS, Context
 from ....core.internals import compiler
@@ -214,8 +214,17 @@ def _held(graph: Graph, values: tuple[Any, ...]) -> Inputs:
     if sum(one.nbytes for one, wanted in zip(held, is_copied) if wanted) <= MAX_COPIED_BYTES:
         copies = outcomes.copies_of([one if wanted else None for one, wanted in zip(held, is_copied)])
         held = [copy if wanted else one for one, copy, wanted in zip(held, copies, is_copied)]
+    held = [_own(one) if wanted else one for one, wanted in zip(held, is_copied)]
     trained, leaves = ([getattr(one, name, False) for one in values] for name in ("requires_grad", "is_leaf"))
     return Inputs(held, trained, leaves, *graph.modes)
+
+
+def _own(tensor: torch.Tensor) -> torch.Tensor:
+    if not borrowed.is_borrowed(tensor):
+        return tensor
+    if tensor.untyped_storage().nbytes() >= room.spare(tensor.device):
+        raise Unfit("there was no room for a copy of its inputs")
+    return outcomes.copies_of([tensor])[0]
 
 
 def _fits(graph: Graph, inputs: Inputs) -> tuple[bool, bool]:

@@ -80,7 +80,7 @@ class Capsule:
         self.targets: list[Source] = []
         self.gradient_targets: list[Any] = []  # The geometries of weights.
         self.shape_targets: list[Any] = []  # What no entry returns, such as a buffer, is known by its shape and dtype.
-        self.labels, self._saved = labels, tape.snapshot or {}
+        self.labels, self._saved, self._copies = labels, tape.snapshot or {}, tape.copies
         self._played = set(map(id, entries))
         self._is_kept, self.order = False, next_order()
         self.weights = [self.hold(weight) for weight in weights if tensors.has_memory(weight)]
@@ -123,7 +123,7 @@ class Capsule:
         for memory in sorted(self.memories.values(), key=lambda memory: (not memory.is_weight, memory.size)):
             room -= memory.size
             memory.keep() if room >= 0 else memory.let_go()
-        self._saved, self._is_kept = {}, True
+        self._saved, self._copies, self._is_kept = {}, {}, True
 
     def _add_memory(self, tensor: torch.Tensor) -> Memory:
         address = internals.storage_address(tensor)
@@ -154,8 +154,9 @@ class Capsule:
                 memory = self._add_memory(tensor)
                 memory.may_have_changed |= source.has_changed() and not memory.is_exact
                 memory.is_weight |= tensor.requires_grad and tensor.is_leaf
-            elif source.address in self._saved and source.address not in self.memories:
-                saved = self._saved[source.address]
+            elif source.address not in self.memories:
+                if (saved := self._saved.get(source.address, self._copies.get(source.address))) is None:
+                    continue
                 self.memories[source.address] = memory = Memory(saved, saved, self.labels)
                 memory.device = source.device
         for source in entry.outputs or () if entry.is_call else ():
