@@ -87,6 +87,25 @@ MISTAKES = {
     model.eval()
     evaluate()
     """),
+    "no eval on the whole graph": ("wrong-mode", "model.eval()", EVALUATE + """
+    model = mlp(nn.Dropout())
+    optimizer = torch.optim.Adam(model.parameters())
+    for epoch in range(3):
+        train(model.train(), lambda step: F.cross_entropy(model(X), Y), 4, optimizer)
+        model.train(not FIXED), evaluate()
+    fit(model.train())
+    """),
+    "functional dropout on the whole graph": ("wrong-mode", "self.training", """
+    class Drop(nn.Module):
+        def forward(self, x):
+            return F.dropout(x, 0.5, self.training) if FIXED else F.dropout(x, 0.5)  # <-
+    model = mlp(Drop())
+    optimizer = torch.optim.Adam(model.parameters())
+    for epoch in range(3):
+        train(model.train(), lambda step: F.cross_entropy(model(X), Y), 4, optimizer)
+        with torch.no_grad():
+            print((model.eval()(X).argmax(1) == Y).sum().item())
+    """),
     "dropout in attention": ("wrong-mode", "dropout_p", EVALUATE.replace("  # <-", "") + """
     class Attend(nn.Module):
         def forward(self, x):
@@ -142,6 +161,16 @@ MISTAKES = {
     clamp(-1, 1)  # <-
     fit(mlp())
     """),
+    "dropped chain": ("discarded-result", "div", """
+    if not FIXED:
+        X.sub(X.mean()).div(X.std())  # <-
+    fit(mlp())
+    """),
+    "a copy changed in place": ("discarded-result", "changes a copy", """
+    part = slice(2) if FIXED else X > 1
+    X[part].zero_()  # <-
+    fit(mlp())
+    """),
 }  # fmt: skip
 CORRECT = {
     "signals as long as the batch": """
@@ -189,7 +218,23 @@ CORRECT = {
     """,
     "sequence first": RECURRENT.format("return self.head(self.layer(x.transpose(0, 1))[0][-1])")
     + "epoch(nn.GRU(8, 8))",
-    "warm-up calls": "model = mlp(); model(X); X @ X.T; X.sum(); fit(model)",
+    "warm-up calls": "model = mlp(); model(X); X @ X.T; X.sum(); X.t().mm(X).relu(); fit(model)",
+    "chains with an effect": """
+    model, kept = mlp(), {}
+    X[0].abs_(); X.view(-1)[:2].zero_(); X.float().mul_(1); X.clone().numpy().fill(0); X.abs().sum().item()
+    kept.setdefault(0, X.clone().detach()).add_(1)
+    copy = X.clone().detach(); copy.add_(1); (other := X.clone()).add_(1); torch.zeros_like(X).normal_()
+    loss = F.cross_entropy(model(X), Y)
+    (loss / 2).backward(); print(loss.item())
+    fit(model)
+    """,
+    "the accuracy of each training batch": """
+    model = mlp(nn.Dropout())
+    @torch.no_grad()
+    def accuracy():
+        return (model(X).argmax(1) == Y).float().mean().item()
+    train(model, lambda step: step < 7 and print(accuracy()) or F.cross_entropy(model(X), Y))
+    """,
 }
 
 

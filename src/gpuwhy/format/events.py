@@ -481,6 +481,7 @@ class Evaluation(Event):
     calls: int
     repeats: int  # On one input.
     is_sampled: bool  # Several were averaged.
+    in_step: bool  # It was given the training batch, between two updates.
 
 
 class EvalMode(Event):
@@ -518,13 +519,15 @@ class Mixing(Event):
 
 
 class Dropped(Event):
-    """A statement threw an out-of-place result away, and its input was used again."""
+    """A statement threw its result away, and its input was used again."""
 
     step: int
     site: Site
     used: Site
     op: str
+    earlier: list[str]  # The operators before it, in a chain of methods.
     name: str | None  # In torch.nn.functional.
+    changes_a_copy: bool  # It works in place, on what that chain had just made.
     before: Facts
     after: Facts
     in_model: bool

@@ -2,7 +2,8 @@
 
 A call counts as evaluation if its results reach no backward pass, and are read out after being held against other data,
 or inside a function with a name such as `evaluate`. Results that are averaged over several calls on one input, as in
-Monte Carlo dropout, are left alone.
+Monte Carlo dropout, are left alone. So is a figure of the training batch between two updates, unless a function such as
+`test` computes it, as where a graph network is given the whole graph each time.
 """
 
 from __future__ import annotations
@@ -17,6 +18,7 @@ from gpuwhy.rules.training.mistake import fields, mistake
 
 KINDS = ("wrong-mode",)
 _EVALUATES = re.compile(r"eval|valid|(^|_)(val|test)$|predict|infer|accuracy|score", re.I)
+_TESTS = re.compile(r"(?!.*train).*(eval|valid|(^|_)(val|test)$)", re.I)
 _SAMPLES = re.compile(r"(^|_)mc|monte|uncertain|bayes|adapt|tent|calibrat|(^|_)bn", re.I)
 _EFFECTS = {
     "dropout": "dropout zeroes values at random, so the results are worse than the model's, and vary",
@@ -29,6 +31,8 @@ def judge(record: Record) -> Iterator[Finding]:
         functions, forced = event["functions"], event["forced_at"]
         is_evaluation = event["compared_at"] or (any(map(_EVALUATES.search, functions)) and event["repeats"] < 2)
         if not is_evaluation or event["is_sampled"] or any(map(_SAMPLES.search, functions)):
+            continue
+        if event["in_step"] and not any(map(_TESTS.match, functions[:1])):
             continue
         if forced and re.search(r"training\s*=\s*True|,\s*True\)", forced["source"] or ""):
             continue

@@ -168,7 +168,7 @@ class ModeCheck(TrainingCheck):
             return None
         given = _input_of(call)
         caller.repeats = max(caller.repeats, 1) + (given is not None and given == caller.given)
-        caller.is_training_batch |= not call.grad and given == self._last_trained
+        caller.is_training_batch |= in_training and not call.grad and given == self._last_trained
         caller.calls, caller.given = caller.calls + 1, given
         return caller
 
@@ -189,19 +189,17 @@ class ModeCheck(TrainingCheck):
 
     def _conclude(self, context: Context, goes_on: bool) -> None:
         for caller in self._callers.values():
-            if caller.reads and not (goes_on and caller.is_training_batch):
-                self._write(context, caller)
-            elif caller.reads:  # A figure of the training batch, such as its accuracy.
-                caller.trains = True
+            if caller.reads:
+                self._write(context, caller, in_step=goes_on and caller.is_training_batch)
 
-    def _write(self, context: Context, caller: _Caller) -> None:
+    def _write(self, context: Context, caller: _Caller, in_step: bool = False) -> None:
         if (
             caller.trains
             or caller.is_written
             or (caller.has_grad and not len(self.ledger.trained) + len(self.ledger.loaded))
         ):
             return
-        caller.is_written = True
+        caller.is_written, caller.trains = True, in_step
         journal.write(
             events.Evaluation,
             step=context.step,
@@ -209,6 +207,7 @@ class ModeCheck(TrainingCheck):
                 name: getattr(caller, name)
                 for name in ("model", "layers", "functions", "calls", "repeats", "is_sampled")
             },
+            in_step=in_step,
             site=describe_site(caller.site),
             forced_at=describe_site(caller.forced_at),
             compared_at=describe_site(caller.compared_at),
