@@ -5,6 +5,8 @@ Starting Python and torch afresh takes seconds, and most tests are not about the
 
 import atexit
 import faulthandler
+import gc
+import importlib
 import json
 import os
 import sys
@@ -12,6 +14,10 @@ import traceback
 
 import torch
 import torch._dynamo
+
+from gpuwhy.format.settings import RECORD_VARIABLE
+from gpuwhy.probes import commands, startup
+from gpuwhy.probes.runtime import journal
 
 TIME_LIMIT_SECONDS = 150
 # The usual torch.cuda.is_available() starts the driver, after which a program's own forks cannot use the GPU.
@@ -27,8 +33,7 @@ def run_program(request):
     faulthandler.dump_traceback_later(TIME_LIMIT_SECONDS, exit=True)  # A hang fails its test, and shows where.
     torch.set_num_threads(1)
     if request["environment"]:
-        from gpuwhy.probes import startup
-
+        journal.move_to(os.environ[RECORD_VARIABLE])
         startup.start()
     status, script = 0, request["script"]
     main = type(sys)("__main__")
@@ -47,6 +52,9 @@ def run_program(request):
     os._exit(status)
 
 
+for name in (*commands.CHECKS["run"], *commands.CHECKS["record"]):  # Importing them patches nothing.
+    importlib.import_module(f"gpuwhy.probes.checks.{name}.check")
+gc.freeze()
 for line in sys.stdin:
     pid = os.fork()
     if pid == 0:
