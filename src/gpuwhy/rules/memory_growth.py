@@ -20,10 +20,10 @@ KINDS = ("memory-growth",)
 LEAST_BYTES, LEAST_UNEXPLAINED = 256 << 20, 1 << 30
 _FILLS_UP = re.compile(r"(?i)cache|buffer|replay|memory|memo\b")
 _FILLS = re.compile(r"\.(append|extend|add|update|put)\(|\+=|\]\s*=[^=]|concat|stack\(")
-_KNOWN_FIXES = {
-    "itertools.cycle": "cycle keeps every batch: use `while True: yield from loader`",
-    "functools.cache": "give the cache a limit, with functools.lru_cache(maxsize=…), or remove it",
-    "pyplot's": "call plt.close(figure) once it is saved or logged",
+_NAMES_AND_FIXES = {
+    "cycle": ("{} (an itertools.cycle)", "cycle keeps every batch: use `while True: yield from loader`"),
+    "cache": ("{} (a functools.cache)", "give the cache a limit, with functools.lru_cache(maxsize=…), or remove it"),
+    "figures": ("{}'s list of figures", "call plt.close(figure) once it is saved or logged"),
 }
 
 
@@ -50,7 +50,7 @@ def _of_steps(event: events.Growth) -> Finding | None:
     has_graph, has_views = (holder is not None and holder.get(fact) for fact in ("has_graph", "has_views"))
     if holder is None and (grown < LEAST_UNEXPLAINED or sizes[-1] > 1.25 * sizes[0]):
         return None
-    may_level_off = holder is not None and (holder["is_bounded"] or _FILLS_UP.search(holder["name"].partition(" (")[0]))
+    may_level_off = holder is not None and (holder["is_bounded"] or _FILLS_UP.search(holder["name"]))
     is_collecting = not (event["trains"] or has_views) and (event["device"] == "cpu" or grown < LEAST_UNEXPLAINED)
     if (
         not has_graph
@@ -66,14 +66,16 @@ def _of_steps(event: events.Growth) -> Finding | None:
     ]
     title, fix = f"{where} memory grows by {size(rate)} a step", "look for a list, hook or total that keeps tensors"
     if holder is not None:
-        name, title = holder["name"], f"{title}, kept by {holder['name']}"
+        form, known_fix = _NAMES_AND_FIXES.get(holder.get("kind", ""), ("{}", None))
+        name = form.format(holder["name"])
+        title = f"{title}, kept by {name}"
         what = (
             "keeps the autograd graph of each step" if has_graph else f"has {counted(holder['count'], 'item')} so far"
         )
         lines.insert(0, f"{name} {what}" + ", each a small view that keeps a much larger tensor" * bool(has_views))
         fix = f"empty {name} when it has been used, or keep only a summary" + ", on the host" * (where == "GPU")
         fix = f"put a .clone() or .copy() of the view into {name}" if has_views else fix
-        fix = next((known for word, known in _KNOWN_FIXES.items() if word in name), fix)
+        fix = known_fix or fix
         fix = f"keep .item() or .detach() in {name}, and evaluate under torch.no_grad()" if has_graph else fix
     places = {f"also fills it ({n})": site for n, site in enumerate(holder["sites"] if holder else [])}
     finding = finding_at(KINDS[0], "warning", event, title, places, lines, [fix])

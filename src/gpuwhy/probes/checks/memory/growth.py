@@ -51,7 +51,5 @@ class Growth:
         holder, _ = max(fitting, key=lambda pair: (pair[0].has_graph and pair[0].count > 1, pair[1]), default=(None, 0))
         if holder is None:
             return None
-        facts = {
-            name: getattr(holder, name) for name in ("name", "count", "bytes", "has_graph", "has_views", "is_bounded")
-        }
+        facts = {name: value for name, value in holder._asdict().items() if name not in ("device", "files")}
         return {**facts, "sites": list(map(describe_site, holder.filled_at()))}

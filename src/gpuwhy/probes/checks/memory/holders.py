@@ -20,7 +20,6 @@ from ...runtime import sites, sources
 
 MAX_OBJECTS, MAX_DEPTH, MAX_NODES = 20_000, 8, 20_000
 LEAST_ITEMS, SAMPLED_ITEMS = 4, 4
-_CYCLE, _MEMOISED, _FIGURES = " (an itertools.cycle)", " (a functools.cache)", "pyplot's list of figures"
 _OPENS_A_FIGURE = ("figure", "subplots", "subplot_mosaic")
 _CACHED = type(functools.cache(len))
 _CONTAINERS = (list, dict, set, collections.deque)
@@ -28,6 +27,7 @@ _CONTAINERS = (list, dict, set, collections.deque)
 
 class Holder(NamedTuple):
     name: str
+    kind: str | None  # "cycle", "cache" or "figures", where a library keeps the items.
     count: int  # type: ignore[assignment]  # Of its items, or of its graph's nodes.
     bytes: int
     device: str
@@ -37,16 +37,14 @@ class Holder(NamedTuple):
     files: tuple[str, ...]  # In which it may be filled.
 
     def filled_at(self) -> list[Site]:
-        if self.name == _FIGURES:
+        if self.kind == "figures":
             return [site for file in dict.fromkeys(self.files) for site in sources.calls_of(file, _OPENS_A_FIGURE)][:3]
-        if self.name.endswith(_MEMOISED):
-            function = self.name.removesuffix(_MEMOISED).rpartition(".")[2]
+        if self.kind == "cache":
+            function = self.name.rpartition(".")[2]
             return [site for file in dict.fromkeys(self.files) for site in sources.decorators_of(file, function)][:1]
         name = re.sub(r"(\[[^]]*\])+$", "", self.name)
         return [
-            site
-            for file in dict.fromkeys(self.files)
-            for site in sources.fillers(file, name.removesuffix(_CYCLE), name.endswith(_CYCLE))
+            site for file in dict.fromkeys(self.files) for site in sources.fillers(file, name, self.kind == "cycle")
         ][:3]
 
 
@@ -54,21 +52,21 @@ def holders() -> dict[str, Holder]:
     frames = [frame for frame in sites.stack() if sites.is_user_frame(frame)]
     files = tuple(frame.f_code.co_filename for frame in frames)
     spaces = [space for frame in frames for space in (variables.locals_of(frame), frame.f_globals)]
-    waiting = collections.deque(
-        (name, value, 0, files, False) for space in spaces for name, value in list(space.items())
+    waiting = collections.deque[Any](
+        (name, value, None, 0, files, False) for space in spaces for name, value in list(space.items())
     )
     found: dict[str, Holder] = {}
     seen: set[int] = set()
     own_files: dict[str, None] = {}
     while waiting and len(seen) < MAX_OBJECTS:
-        name, value, depth, its_files, in_dataset = waiting.popleft()
+        name, value, kind, depth, its_files, in_dataset = waiting.popleft()
         if id(value) in seen or name.startswith("__") or type(value) in (int, float, str, bool, type(None)):
             continue
         seen.add(id(value))
         if measured := _measure(value):
             is_bounded = in_dataset or (type(value) is collections.deque and value.maxlen is not None)
-            is_bounded |= name.endswith(_MEMOISED) and not any(map(_is_array, _leaves(next(iter(value)), 1)))
-            found.setdefault(name, Holder(name, *measured, is_bounded, its_files))
+            is_bounded |= kind == "cache" and not any(map(_is_array, _leaves(next(iter(value)), 1)))
+            found.setdefault(name, Holder(name, kind, *measured, is_bounded, its_files))
         methods: list[Any] = [value, *vars(type(value)).values()]
         methods += [one.__wrapped__ for one in methods if type(one) is _CACHED]
         own = tuple(
@@ -77,7 +75,7 @@ def holders() -> dict[str, Holder]:
         own_files |= dict.fromkeys(own)
         in_dataset |= issubclass(type(value), torch.utils.data.Dataset)
         if depth < MAX_DEPTH:
-            waiting += [(*part, depth + 1, own + its_files, in_dataset) for part in _parts(name, value)]
+            waiting += [(*part, depth + 1, own + its_files, in_dataset) for part in _parts_and_kinds(name, value)]
     return found | _open_figures(files + tuple(own_files))
 
 
@@ -86,7 +84,18 @@ def _open_figures(files: tuple[str, ...]) -> dict[str, Holder]:
     manager = getattr(sys.modules.get("matplotlib._pylab_helpers"), "Gcf", None)
     figures = [one.canvas.figure for one in list(manager.figs.values())] if manager else []
     size = int(sum(4 * figure.bbox.width * figure.bbox.height for figure in figures))
-    return {_FIGURES: Holder(_FIGURES, len(figures), size, "cpu", False, False, False, files)} if figures else {}
+    holder = Holder("pyplot", "figures", len(figures), size, "cpu", False, False, False, files)
+    return {holder.name: holder} if figures else {}
+
+
+def _parts_and_kinds(name: str, value: Any) -> Iterator[tuple[str, Any, str | None]]:
+    if type(value) is itertools.cycle:  # It keeps all that it has given, for its next round.
+        yield from ((name, kept, "cycle") for kept in gc.get_referents(value) if type(kept) is list)
+    elif type(value) is _CACHED:
+        tables = [one for one in gc.get_referents(value) if type(one) is dict and "__wrapped__" not in one]
+        yield from ((name, table, "cache") for table in tables if value.cache_parameters()["maxsize"] is None)
+    else:
+        yield from ((*part, None) for part in _parts(name, value))
 
 
 def _parts(name: str, value: Any) -> Iterator[tuple[str, Any]]:
@@ -99,11 +108,6 @@ def _parts(name: str, value: Any) -> Iterator[tuple[str, Any]]:
         yield from ((f"{name}[{key!r}]", item) for key, item in list(dict.items(value)) if type(key) in (str, int))
     elif type(value) in (list, tuple) and len(value) <= 16:
         yield from ((f"{name}[{place}]", item) for place, item in enumerate(value[:]))
-    elif type(value) is itertools.cycle:  # It keeps all that it has given, for its next round.
-        yield from ((name + _CYCLE, kept) for kept in gc.get_referents(value) if type(kept) is list)
-    elif type(value) is _CACHED:
-        tables = [one for one in gc.get_referents(value) if type(one) is dict and "__wrapped__" not in one]
-        yield from ((name + _MEMOISED, table) for table in tables if value.cache_parameters()["maxsize"] is None)
     else:
         yield from ((f"{name}.{key}", item) for key, item in vars(type(value)).items() if type(item) is _CACHED)
         for key, item in variables.attributes_of(value).items():
