@@ -219,6 +219,87 @@ CORRECT = {
     "sequence first": RECURRENT.format("return self.head(self.layer(x.transpose(0, 1))[0][-1])")
     + "epoch(nn.GRU(8, 8))",
     "warm-up calls": "model = mlp(); model(X); X @ X.T; X.sum(); X.t().mm(X).relu(); fit(model)",
+    "a timing loop": """
+    for _ in range(3):
+        F.softmax(X, 1)
+    fit(mlp())
+    """,
+    "one loop for training and validation": """
+    model = mlp(nn.Dropout())
+    optimizer = torch.optim.Adam(model.parameters())
+    for trains in (True, False) * 10:
+        model.train() if trains else model.eval()
+        for _ in range(1 if trains else 9):
+            loss = F.cross_entropy(model(X), Y)
+            if trains:
+                optimizer.zero_grad(), loss.backward(), optimizer.step()
+    """,
+    "statistics frozen for the last epochs": """
+    model = mlp(nn.BatchNorm1d(16))
+    optimizer = torch.optim.Adam(model.parameters())
+    for epoch in range(3):
+        model.eval() if epoch else model.train()
+        train(model, lambda step: F.cross_entropy(model(X), Y), 8, optimizer)
+    """,
+    "a look at the first loss": "model = mlp(nn.Dropout()); print(F.cross_entropy(model(X), Y).item()); fit(model)",
+    "the clean accuracy of each batch": """
+    model = mlp(nn.Dropout())
+    optimizer = torch.optim.Adam(model.parameters())
+    for step in range(8):
+        train(model, lambda _: F.cross_entropy(model(X + randn(*X.shape)), Y), 1, optimizer)
+        print((model(X).argmax(1) == Y).sum().item())
+    """,
+    "Monte Carlo passes over the batches": """
+    model = mlp(nn.Dropout())
+    fit(model)
+    def predict():
+        model.train()
+        return [[model(x).tolist() for x in X.split(8)] for _ in range(4)]
+    predict()
+    """,
+    "classes moved by a copy": """
+    model, labels = nn.Linear(8, 5).to(device), Y[:24].view(4, 6)
+    train(model, lambda step: F.cross_entropy(model(randn(4, 6, 8)).permute(0, 2, 1).contiguous(), labels))
+    """,
+    "each positive against each negative": """
+    model = mlp(outputs=1)
+    train(model, lambda step: F.relu(1 - (model(X + 1) - model(X).squeeze(1))).mean())
+    """,
+    "nll_loss as a gather": """
+    model = mlp()
+    train(model, lambda step: -(-F.nll_loss(model(X).softmax(1), Y, reduction="none")).pow(0.7).mean())
+    """,
+    "a divergence with its constant": """
+    model = mlp()
+    def loss_of(step):
+        with torch.no_grad():
+            target = model(X).softmax(1)
+        return (target * target.log()).sum() + (-target * model(X + 0.1).log_softmax(1)).sum()
+    train(model, loss_of)
+    """,
+    "a layer as a template, and a result that is not needed": """
+    class Both(nn.Sequential):
+        def forward(self, x):
+            return self[0](x), self[1](x)
+    class Net(nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.layer = nn.TransformerEncoderLayer(8, 2, 8, 0.0, batch_first=True)
+            self.encoder, self.heads = nn.TransformerEncoder(self.layer, 1), Both(nn.Linear(8, 3), nn.Linear(8, 3))
+        def forward(self, x):
+            return self.heads(self.encoder(x[:, None])[:, 0])[0]
+    fit(Net().to(device))
+    """,
+    "a server's state that is averaged in place": """
+    import copy
+    server = mlp()
+    state, client = server.state_dict(), copy.deepcopy(server)
+    fit(client)
+    for key, value in client.state_dict().items():
+        state[key] += (value - state[key]) / 2
+    server.load_state_dict(state)
+    server(X)
+    """,
     "chains with an effect": """
     model, kept = mlp(), {}
     X[0].abs_(); X.view(-1)[:2].zero_(); X.float().mul_(1); X.clone().numpy().fill(0); X.abs().sum().item()

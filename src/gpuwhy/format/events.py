@@ -481,7 +481,8 @@ class Evaluation(Event):
     calls: int
     repeats: int  # On one input.
     is_sampled: bool  # Several were averaged.
-    in_step: bool  # It was given the training batch, between two updates.
+    asks_for_mode: bool  # The function around it calls train(), and not eval().
+    in_step: bool  # It was given the training batch, or in every step one of that shape.
 
 
 class EvalMode(Event):

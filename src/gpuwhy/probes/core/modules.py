@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import dis
 import inspect
+import itertools
 import re
 import weakref
 from collections.abc import Iterator
@@ -57,16 +59,24 @@ def is_never_named(root: torch.nn.Module, path: str) -> bool:
     """Whether the user's own class makes this layer, and none of its other methods mentions it."""
     owner, is_dead = root, False
     for name in path.split("."):
-        if isinstance(owner, _CONTAINERS):
+        if isinstance(owner, _CONTAINERS) or name.isdecimal():
             break
         methods = [one for kind in type(owner).__mro__ for one in vars(kind).values() if inspect.isfunction(one)]
         own = [method.__code__ for method in methods if sites.is_user_function(method)]
         words = [word for code in own if code.co_name != "__init__" for word in _names(code)]
         if any(code.co_name == "forward" for code in own) and not {name, "getattr", "children", "_modules"} & {*words}:
-            is_dead = True
+            is_dead |= not any(_passes_on(code, name) for code in own)
         if (owner := internals.child_slots(owner).get(name)) is None:
             break
     return is_dead
+
+
+def _passes_on(code: Any, name: str) -> bool:
+    """As a layer is given to nn.TransformerEncoder, which trains copies of it."""
+    return any(
+        one.opname == "LOAD_ATTR" and one.argval == name and following.opname not in ("LOAD_ATTR", "LOAD_METHOD")
+        for one, following in itertools.pairwise(dis.get_instructions(code))
+    )
 
 
 def _names(code: Any) -> Iterator[str]:

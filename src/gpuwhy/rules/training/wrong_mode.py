@@ -29,12 +29,12 @@ _EFFECTS = {
 def judge(record: Record) -> Iterator[Finding]:
     for _, event in record.events(events.Evaluation):
         functions, forced = event["functions"], event["forced_at"]
-        is_evaluation = event["compared_at"] or (any(map(_EVALUATES.search, functions)) and event["repeats"] < 2)
-        if not is_evaluation or event["is_sampled"] or any(map(_SAMPLES.search, functions)):
+        is_named = any(map(_EVALUATES.search, functions)) and event["repeats"] < 2 and not event["asks_for_mode"]
+        if not (event["compared_at"] or is_named) or event["is_sampled"] or any(map(_SAMPLES.search, functions)):
             continue
         if event["in_step"] and not any(map(_TESTS.match, functions[:1])):
             continue
-        if forced and re.search(r"training\s*=\s*True|,\s*True\)", forced["source"] or ""):
+        if forced and re.search(r"training\s*=\s*(True|[\w.]+ or )|,\s*True\)", forced["source"] or ""):
             continue
         title, fix = (
             f"{event['model']} is evaluated in training mode",

@@ -40,14 +40,14 @@ class LoadingCheck(TrainingCheck):
 
     def start(self) -> None:
         self._waiting: list[_Load] = []
-        self._states = IdentityTable[tuple[Any, int]]()  # Where each was taken, and after how many updates.
+        self._states = IdentityTable[tuple[Any, int, Any]]()  # Where each was taken, the updates so far, its version.
         self._loads = self._looks = 0
 
     def _after_state(self, context: Context, result: Any, args: Any, kwargs: Any) -> None:
         if "destination" not in kwargs and type(result) is collections.OrderedDict:
             first = next(iter(result.values()), None)  # It outlives a shallow copy of the dict.
             if isinstance(first, torch.Tensor):
-                self._states.set(first, (context.site(), self.ledger.updates))
+                self._states.set(first, (context.site(), self.ledger.updates, internals.version_of(first)))
 
     def _after_load(self, context: Context, result: Any, args: Any, kwargs: Any) -> None:
         module, given = args[0], args[1] if len(args) > 1 else kwargs["state_dict"]
@@ -76,11 +76,15 @@ class LoadingCheck(TrainingCheck):
         )
         for weight in loaded.values():
             self.ledger.loaded.set(weight, True)
-        taken_at, updates = self._states.get(next(iter(given.values()), None)) or (None, self.ledger.updates)
+        first = next(iter(given.values()), None)
+        taken_at, updates, version = self._states.get(first) or (None, self.ledger.updates, 0)
+        is_edited = taken_at is not None and (internals.version_of(first) or 0) > (version or 0) + 1  # One is the load.
         facts = {
             "taken_at": describe_site(taken_at),
-            "has_changed": updates < self.ledger.updates,
-            "is_merged": all(map(self.ledger.start_of, own.values())) and _is_merged(taken_at, context.site()),
+            "has_changed": updates < self.ledger.updates and any(map(self.ledger.trained.get, own.values())),
+            "is_merged": not is_edited
+            and all(map(self.ledger.start_of, own.values()))
+            and _is_merged(taken_at, context.site()),
             "site": describe_site(context.site()),
             "is_direct": sites.in_library() is None,
             "model": type(module).__name__,

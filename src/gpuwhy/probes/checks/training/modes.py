@@ -45,8 +45,13 @@ class _Caller:
     repeats: int = 0  # Calls in a row on one input.
     given: Any = None
     is_training_batch: bool = False
+    is_in_every_step: bool = True  # Once, on an input of the training batch's shape.
+    step: int = 0  # Of its latest call.
+    precedes_training: bool = False
+    asks_for_mode: bool = False  # Its own function calls train(), and not eval().
     has_grad: bool = False
     is_written: bool = False
+    has_evaluated: bool = False
     eval_passes: int = 0
 
 
@@ -66,7 +71,8 @@ class ModeCheck(TrainingCheck):
         self._callers: dict[Any, _Caller] = {}
         self._taints: StorageTable[_Taint] = StorageTable()
         self._evals = IdentityTable[Any]()
-        self._in_eval_mode: list[tuple[_Caller, Site | None]] = []
+        self._evaluated = IdentityTable[bool]()  # Since its last eval().
+        self._in_eval_mode: dict[_Caller, Site | None] = {}
         self._forced_at: Site | None = None
         self._last_trained: Any = None
 
@@ -113,12 +119,12 @@ class ModeCheck(TrainingCheck):
         taint = self._taint_of(context, backward.roots, False) if self._taints else None
         for caller in taint.calls if taint else ():
             caller.trains = True
-        for caller, switched_at in self._in_eval_mode if backward.accumulates else ():
-            caller.eval_passes += 1
-            if caller.eval_passes == EVAL_MODE_PASSES:
+        for caller, switched_at in self._in_eval_mode.items() if backward.accumulates else ():
+            caller.eval_passes += caller.has_evaluated
+            if caller.has_evaluated and caller.eval_passes == EVAL_MODE_PASSES:
                 facts: dict[str, Any] = {"site": describe_site(caller.site), "switched": describe_site(switched_at)}
                 journal.write(events.EvalMode, step=context.step, model=caller.model, layers=caller.layers, **facts)
-        self._in_eval_mode = []
+        self._in_eval_mode = {}
 
     def after_update(self, context: Context, update: Update) -> None:
         if self._taints:
@@ -134,6 +140,7 @@ class ModeCheck(TrainingCheck):
 
     def _after_eval(self, context: Context, result: Any, args: Any, kwargs: Any) -> None:
         self._evals.set(args[0], context.site())
+        self._evaluated.discard(modules.unwrapped(args[0]))
 
     def _caller_of(self, context: Context, call: Call, forced_at: Site | None) -> _Caller | None:
         """None unless this call's result is worth following."""
@@ -141,11 +148,18 @@ class ModeCheck(TrainingCheck):
         caller, in_training = self._callers.get(key), is_training(root)
         if call.grad:
             self._last_trained = _input_of(call)
+        if not in_training:
+            self._note_eval_mode(call, root, caller)
+        elif caller is not None:
+            self._in_eval_mode.pop(caller, None)
         if caller is None:
             if not (in_training or forced_at) or len(self._callers) >= MAX_PATHS:
                 return None
-            functions = [frame.f_code.co_name for frame in sites.stack() if sites.is_user_frame(frame)][:4]
+            codes = [frame.f_code for frame in sites.stack() if sites.is_user_frame(frame)][:4]
+            functions = [code.co_name for code in codes]
             caller = self._callers[key] = _Caller(type(root).__name__, context.site(), functions, has_grad=call.grad)
+            named = next((code.co_names for code in codes if not code.co_name.startswith("<")), ())
+            caller.asks_for_mode = "train" in named and "eval" not in named
             weights = modules.parameters(root)
             is_real = call.grad or any(self.ledger.trained.get(one) or self.ledger.loaded.get(one) for one in weights)
             caller.layers, caller.forced_at = (
@@ -154,11 +168,6 @@ class ModeCheck(TrainingCheck):
             )
             if not is_real:  # It may be trained later.
                 del self._callers[key]
-        if caller.trains and caller.layers and call.grad and not in_training and not caller.forced_at:
-            self._in_eval_mode = [
-                *self._in_eval_mode[-7:],
-                (caller, self._evals.get(root) or self._evals.get(call.callee)),
-            ]
         if (
             caller.trains
             or not caller.layers
@@ -169,8 +178,21 @@ class ModeCheck(TrainingCheck):
         given = _input_of(call)
         caller.repeats = max(caller.repeats, 1) + (given is not None and given == caller.given)
         caller.is_training_batch |= in_training and not call.grad and given == self._last_trained
-        caller.calls, caller.given = caller.calls + 1, given
+        if caller.is_in_every_step:
+            shapes = [other.given[2] for other in self._callers.values() if other.trains and other.given]
+            is_next = not caller.calls or context.step == caller.step + 1
+            caller.is_in_every_step = in_training and is_next and given is not None and given[2] in shapes
+        caller.calls, caller.given, caller.step = caller.calls + 1, given, context.step
+        caller.precedes_training = not self.ledger.updates
         return caller
+
+    def _note_eval_mode(self, call: Call, root: Any, caller: _Caller | None) -> None:
+        """An eval() that leads straight into training freezes those layers on purpose."""
+        if caller is None or not caller.trains or caller in self._in_eval_mode:
+            self._evaluated.set(root, True)
+        if caller and caller.trains and caller.layers and call.grad and not caller.forced_at:
+            self._in_eval_mode[caller] = self._evals.get(root) or self._evals.get(call.callee)
+            caller.has_evaluated = bool(self._evaluated.get(root))
 
     def _taint_of(self, context: Context, values: Any, compares: bool, stem: str = "") -> _Taint | None:
         found = [self._taints.get(one) for one in tensors.inside(values) if tensors.has_memory(one)]
@@ -189,8 +211,12 @@ class ModeCheck(TrainingCheck):
 
     def _conclude(self, context: Context, goes_on: bool) -> None:
         for caller in self._callers.values():
-            if caller.reads:
-                self._write(context, caller, in_step=goes_on and caller.is_training_batch)
+            if goes_on and caller.has_grad and caller.precedes_training:  # A look at the first loss.
+                caller.reads = 0
+            in_step = caller.is_training_batch or (caller.is_in_every_step and caller.calls > 1)
+            is_open = caller.is_in_every_step and not in_step and context.step <= caller.step + 1
+            if caller.reads and not (goes_on and is_open):
+                self._write(context, caller, in_step=goes_on and in_step)
 
     def _write(self, context: Context, caller: _Caller, in_step: bool = False) -> None:
         if (
@@ -205,7 +231,7 @@ class ModeCheck(TrainingCheck):
             step=context.step,
             **{
                 name: getattr(caller, name)
-                for name in ("model", "layers", "functions", "calls", "repeats", "is_sampled")
+                for name in ("model", "layers", "functions", "calls", "repeats", "is_sampled", "asks_for_mode")
             },
             in_step=in_step,
             site=describe_site(caller.site),

@@ -47,6 +47,8 @@ class DataflowCheck(TrainingCheck):
     def after_module(self, context: Context, call: Call) -> None:
         if self._is_on(context) and call.has_returned:
             self._axes.after_module(context, call)
+            if len(results := list(tensors.inside(call.output))) > 1:  # A caller may need only some of these.
+                self._lineage.returned += filter(None, map(self._lineage.of, results))
 
     def after_call(self, context: Context, call: Call) -> None:
         if self._is_on(context) and call.kind == "module" and call.has_returned:

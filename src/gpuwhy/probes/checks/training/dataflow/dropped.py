@@ -45,6 +45,7 @@ class _Statement:
     name: str | None  # Of the function of torch's that it called.
     step: int
     in_model: bool
+    start: Any = None  # Its first link and operator.
     earlier: list[str] = field(default_factory=list)
     copy: int | None = None  # The address of what the earlier calls made.
     made: int | None = None
@@ -67,11 +68,14 @@ class Dropped:
             self._note_use(context, tensor, link)
         if link is None:
             self._last = None if last is None or last.link.is_last else last  # It may compute an argument.
+        elif given and (before := self._inputs.get(given[0])) and before.start == (link, info) and before.link.is_last:
+            before.is_void = True  # Again with no use in between, as in a loop that times it.
         elif last is not None and last.link.statement == link.statement and last.link.offset <= link.offset:
             _extend(last, link, invocation, name)
         elif given and not info.imports and (link.is_last or info.reads_inputs or info.is_view):
             address, where = internals.storage_address(given[0]), (context.step, context.depth > 0)
             self._last = _Statement(link, context.site(), address, _facts(given[0]), {}, info.name, name, *where)
+            self._last.start = link, info
             _extend(self._last, link, invocation, name)
             if not info.written:
                 self._inputs.set(given[0], self._last)

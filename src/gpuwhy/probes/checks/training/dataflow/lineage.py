@@ -77,6 +77,13 @@ class Lineage:
             node = node.edges[0].node
         return node
 
+    def was_transposed(self, tensor: Any) -> bool:
+        """By one of those copies."""
+        node = self.of(tensor)
+        while node is not None and node.stem in _COPIES and node.edges and "transposes" not in node.notes:
+            node = node.edges[0].node
+        return node is not None and "transposes" in node.notes
+
     def add(self, context: Context, invocation: Invocation) -> Node:
         info, is_opaque = invocation.info, context.function is not None  # Such a function has its own derivative.
         results = [one for one in invocation.results() if tensors.has_memory(one)]
@@ -85,6 +92,12 @@ class Lineage:
         has_gradient = is_opaque or (any(one.requires_grad for one in results) and info.stem not in _STEP_FUNCTIONS)
         node = Node(info.stem, context.site(), edges, has_gradient, tuple(results[0].shape) if results else ())
         node.is_trained = any(edge.node.is_trained for edge in edges)
+        if info.stem in _COPIES and results and results[0].is_contiguous() and tensors.has_memory(invocation.args[0]):
+            strides = [
+                stride for stride, size in zip(invocation.args[0].stride(), invocation.args[0].shape) if size > 1
+            ]
+            if strides != sorted(strides, reverse=True):
+                node.notes["transposes"] = True
         if not invocation.grad and not is_opaque:
             node.notes["no_grad"] = True
         elif context.depth and any(edge.node.weight for edge in edges) and sites.in_library() is None:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import collections
+import math
 from typing import Any
 
 import torch
@@ -21,6 +22,7 @@ LOSS_OPERATORS = {*_PAIRWISE, *_LIKELIHOODS, "binary_cross_entropy", "binary_cro
 _SUMS = ("add", "mul", "div", "sum", "mean", "stack", "to_copy")
 MAX_REPEATS, MAX_PASSES = 3, 24
 MAX_NUMBERS = 16
+_NO_REDUCTION = 0
 
 
 class Losses:
@@ -120,7 +122,10 @@ class Losses:
         if stem not in _LIKELIHOODS and source.stem in ("softmax", "sigmoid"):
             return {**doubt, "what": "squashed"}
         if stem in _LIKELIHOODS and source.stem in ("softmax", "addmm", "mm"):
-            return {**doubt, "what": "no-logarithm"}
+            only_gathers = source.stem == "softmax" and invocation.args[3] == _NO_REDUCTION
+            return None if only_gathers else {**doubt, "what": "no-logarithm"}
+        if len(shape) > 2 and shape[1] == source.shape[-1] and self._lineage.was_transposed(given):
+            return None
         if (
             stem in _LIKELIHOODS
             and source.stem == "log_softmax"
@@ -160,7 +165,8 @@ class Losses:
         if squeezed[0] != squeezed[1] or not squeezed[0] or padded[0][0] == padded[1][0]:
             return
         by_hand = not _is_inside("_loss")
-        if tensors.geometry(one)[0] == tensors.geometry(other)[0]:
+        ranks_scores = by_hand and invocation.info.stem == "sub" and one.requires_grad and other.requires_grad
+        if ranks_scores or tensors.geometry(one)[0] == tensors.geometry(other)[0]:
             self._is_pairwise = True
         elif not by_hand or one.dim() != other.dim():
             shapes = [shape[1:] if shape[0] == 1 else shape for shape in shapes]
@@ -214,9 +220,24 @@ def _constant_terms(root: Node, reached: set[Node]) -> list[dict[str, Any]]:
             ):
                 term, how = _term_behind(edge.node)
                 # Otherwise it only mends the value, as a straight-through estimator does.
-                if term not in reached and term.weight is None:
+                if term not in reached and term.weight is None and not _is_of_a_target(term, reached):
                     doubts.append({"what": "constant-term", "site": node.site, "made": term.site, "how": how})
     return doubts
+
+
+def _is_of_a_target(term: Node, reached: set[Node]) -> bool:
+    """Such as the entropy of the target in a KL divergence, which another term holds the model against."""
+    shared = _without_gradient_behind({term}) & _without_gradient_behind({n for n in reached if math.prod(n.shape) > 1})
+    return any(node.is_trained and math.prod(node.shape) > 1 for node in shared)
+
+
+def _without_gradient_behind(nodes: set[Node]) -> set[Node]:
+    waiting, found = list(nodes), set[Node]()
+    while waiting:
+        new = {edge.node for edge in waiting.pop().edges if not edge.node.has_gradient} - found
+        found |= new
+        waiting += new
+    return found
 
 
 def _term_behind(node: Node) -> tuple[Node, str]:
