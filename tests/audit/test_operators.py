@@ -207,3 +207,20 @@ def test_a_long_sum_of_equal_terms_is_told_from_a_fault(runner, is_planted):
     result = runner.forked(source)
     assert abs(float(result.stdout) / (1 + 0.01 * is_planted) / 50_000 - 1) > 2e-3
     result.only(kind="wrong-result") if is_planted else result.assert_quiet()
+
+
+def test_what_a_kernel_loses_by_design_is_not_accused(runner):
+    source = """
+    places = torch.tensor([48.85, 2.35], device=device) + randn(64, 2)
+    results = [
+        torch.cdist(places, places),
+        F.interpolate(randn(1, 1, 132_300), 48_000, mode="linear"),
+        (randn(64) * 1e-25).norm(),
+        (randn(64) * 1e-6).norm(8),
+        torch.logit(randn(64).gt(0).float(), 1e-7),
+        (randn(64).abs() * 5000).half().pow(1.1),
+        F.threshold(torch.arange(10, device=device) / 10, 0.3, 0.0),
+        F.fold(randn(1, 256, 289).abs().bfloat16(), 32, 16),
+    ]
+    """
+    runner.forked(source).assert_quiet()

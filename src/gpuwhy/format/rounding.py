@@ -16,7 +16,9 @@ PRODUCTS = re.compile(r"(add|b|badd|addb)?mm|(add)?mv|v?dot|linear|matmul|.*conv
 # Kernels that one device or library has and another lacks.
 LIBRARY_BOUND = re.compile(r".*(attention|rnn|lstm|gru|cudnn|miopen|mkldnn|batch_norm|native_dropout|fused).*")
 # These add up in the result's own type, and not in float32.
-_NARROW_SUMS = re.compile(r".*(index_add|index_put|scatter|embedding|cumsum|cumprod|pool|upsample|pad|nll_loss).*")
+_NARROW_SUMS = re.compile(
+    r".*(index_(add|put|reduce)|scatter|segment|embedding|cumsum|cumprod|pool|upsample|pad|nll_loss|col2im|unfold).*"
+)
 # Winograd and FFT convolutions, approximate gates and computed coordinates lose digits that a plain sum keeps.
 _APPROXIMATE = re.compile(r".*(cudnn|miopen|rnn|upsample|grid_sampler).*")
 

@@ -66,6 +66,8 @@ def check(subject: Subject, op: str, precision: str, length: int, limit: float) 
     narrower = _narrower_format(call, op, results, worst, errors[worst], relative[worst])
     if narrower is not None:
         return outcome | {"computes_in": narrower}
+    if _with_rounded_numbers(call, results, worst) <= limit * scales[worst]:
+        return outcome
     if relative[worst] <= length * rounding.SINGLE and _needs_equal_terms(call, worst, limit):
         return outcome
     # A fault that comes and goes may have struck the reference.
@@ -114,8 +116,26 @@ def _scales(
         # Terms of the inputs' size may cancel inside the kernel, where no shaking shows it.
         considered = inputs[:1] if "backward" in stem else inputs
         typical = max(torch.linalg.vector_norm(one.double()).item() / math.sqrt(one.numel()) for one in considered)
-    floors = [(torch.finfo(one.dtype).tiny / 16 + 2 * unit * typical) * math.sqrt(one.numel()) for one in results]
+    least = 2 * unit * typical + _underflow(call, inputs)
+    floors = [(torch.finfo(one.dtype).tiny / 16 + least) * math.sqrt(one.numel()) for one in results]
+    if "upsample" in stem:  # Its coordinates are float32, and lose digits along a long signal.
+        extent = max(*call.arguments.get("input_size", ()), *(n for one in (*inputs, *results) for n in one.shape[2:]))
+        floors = [floor + 4 * extent * rounding.SINGLE * size for floor, size in zip(floors, sizes)]
     return [max(size, response / unit) + floor / limit for size, response, floor in zip(sizes, responses, floors)]
+
+
+def _underflow(call: Call, inputs: list[torch.Tensor]) -> float:
+    """What is lost where a kernel squares its terms, or takes a norm's higher power."""
+    order = call.arguments.get("ord")
+    order = order if isinstance(order, (int, float)) and 2 < order < math.inf else 2
+    return float((max((one.numel() for one in inputs), default=1) * torch.finfo(torch.float32).tiny) ** (1 / order))
+
+
+def _with_rounded_numbers(call: Call, results: list[Any], worst: int) -> float:
+    """The error, if the kernel takes an exponent or a threshold in its tensors' dtype."""
+    dtype = results[worst].dtype
+    rounded = call.changed(lambda one: torch.tensor(one, device="cpu").to(dtype).item() if type(one) is float else one)
+    return distances(results, run(rounded.as_reference()))[0][worst]
 
 
 def _needs_equal_terms(call: Call, worst: int, limit: float) -> bool:

@@ -23,7 +23,8 @@ BYTES_AN_ELEMENT = 8 * 8  # Inputs, results and differences, in float64.
 # In float64 these mean something else, have several right answers, or do not exist.
 _NO_REFERENCE = re.compile(
     r".*(amp_|fused|linalg_(?!vector_norm)|ctc_loss|quantize|nan_to_num|nextafter|hist|upsample_nearest|rms_norm|assert"
-    r"|pin_memory|scaled_mm|cudnn_rnn_flatten|unique|frexp|grid_sampler|random|nested|as_strided|view|resize).*"
+    r"|pin_memory|scaled_mm|cudnn_rnn_flatten|unique|frexp|grid_sampler|random|nested|as_strided|view|resize"
+    r"|logit|[cp]dist|euclidean_dist).*"
 )
 # On the CPU, these add up their weights' gradients in the inputs' 16 bits.
 _SUMS_NARROWLY = re.compile(r"native_(layer|group)_norm_backward")
