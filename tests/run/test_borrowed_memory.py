@@ -1,23 +1,26 @@
 """The program may free, close or resize whatever it no longer uses."""
 
 import mmap
-import os
+import platform
 
 import numpy as np
 import pytest
 import torch
 
+from gpuwhy.probes.checks.nonfinite import tape
 from gpuwhy.probes.core import borrowed, tensors
 
-LARGE = 2 * borrowed.MAX_COPIED_BYTES
-knows_the_heap = pytest.mark.skipif(not os.path.exists("/proc/self/pagemap"), reason="needs /proc/self/pagemap")
+LARGE = 2 * tape.MAX_COPIED_BYTES
 
 
-@knows_the_heap
 def test_which_memory_is_borrowed():
-    own = [torch.ones(4), torch.ones(4).share_memory_(), torch.from_numpy(np.ones(LARGE, np.uint8))]
-    lent = [torch.frombuffer(buffer, dtype=torch.uint8).fill_(1) for buffer in (bytearray(4), mmap.mmap(-1, LARGE))]
-    assert [borrowed.is_borrowed(one) for one in own + lent] == [False] * 3 + [True] * 2
+    own = [torch.ones(4), torch.ones(1 << 20).share_memory_()]
+    lent = [
+        torch.from_numpy(np.ones(4)),
+        torch.frombuffer(bytearray(4), dtype=torch.uint8),
+        own[0].clone().share_memory_(),
+    ]
+    assert [borrowed.is_borrowed(one) for one in own + lent] == [False] * 2 + [True] * 3
 
 
 def test_a_tensor_whose_buffer_is_closed_has_no_memory():
@@ -29,7 +32,7 @@ def test_a_tensor_whose_buffer_is_closed_has_no_memory():
     assert was_readable and not is_readable
 
 
-@pytest.mark.parametrize("rows", [8, pytest.param(LARGE // 16, marks=knows_the_heap)])
+@pytest.mark.parametrize("rows", [8, LARGE // 16])
 def test_a_late_nan_keeps_its_origin_when_its_array_is_gone(runner, rows):
     source = f"""
         import numpy as np
@@ -37,7 +40,7 @@ def test_a_late_nan_keeps_its_origin_when_its_array_is_gone(runner, rows):
             def forward(self, x):
                 return super().forward(x.sqrt())  # <-
         model = Net(4, 1).to(device)
-        batch = lambda step: torch.from_numpy(np.full(({rows}, 4), 19.5 - step, np.float32)).to(device)
+        batch = lambda step: torch.from_numpy(np.full(({rows}, 4), 19.5 - step, np.float32)).to(device, copy={rows > 8})
         train(model, lambda step: model(batch(step)).mean(), 22)
         """
     runner.forked(source).only(op="aten.sqrt", step=20)
@@ -69,3 +72,49 @@ def test_a_compiled_graphs_input_may_be_closed_before_the_step_ends(runner):
     result = runner.forked(source)
     result.assert_quiet()
     assert "1 of 1 compiled graph" in result.not_checked
+
+
+@pytest.mark.parametrize("rows", [8, 1 << 17])
+def test_a_long_tape_keeps_few_of_the_workers_descriptors(runner, rows):
+    source = f"""
+        import os
+        class Rows(torch.utils.data.Dataset):
+            __len__, __getitem__ = lambda _: 200, lambda _, index: torch.ones({rows}, 4)
+        total, most = 0, 0
+        for batch in torch.utils.data.DataLoader(Rows(), num_workers=1):
+            total, most = total + batch.sum(), max(most, len(os.listdir("/proc/self/fd")))
+        print(most)
+        """
+    assert int(runner.forked(source).stdout) < int(runner.forked(source, watched=False).stdout) + 64
+
+
+def test_weights_whose_file_is_cut_short_are_not_read(runner):
+    source = """
+        model = nn.Linear(256, 256)
+        torch.save(model.state_dict(), "weights.pt")
+        model.load_state_dict(torch.load("weights.pt", mmap=True), assign=True)
+        model(torch.ones(256))
+        torch.save({}, "weights.pt")
+        """
+    if tuple(map(int, platform.release().split(".")[:2])) < (5, 14):
+        pytest.skip("an older kernel cannot tell")
+    runner.forked(source).assert_quiet()
+
+
+@pytest.mark.parametrize(
+    "use",
+    [
+        "table = nn.Embedding.from_pretrained(torch.ones(1 << 20, 64, dtype=torch.float16)); table(torch.tensor(1))",
+        "table = nn.Embedding.from_pretrained(torch.ones(1 << 20, 64, dtype=torch.bfloat16), False, sparse=True)\n"
+        "train(table, lambda _: table(torch.tensor([1])).float().sum(), 3)",
+        "windows = torch.ones(1 << 16).unfold(0, 1 << 10, 1)\n"
+        "for batch in torch.utils.data.DataLoader([windows], None): model(batch[:1, :4])",
+        "import numpy as np\nclass Net(nn.Linear): forward = lambda self, frame: self.weight * frame.mean().item()\n"
+        "net = Net(1, 1)\nfor _ in range(64): net(np.ones(1 << 19))",
+    ],
+    ids=["float16", "bfloat16", "sliding windows", "arrays as arguments"],
+)
+def test_no_check_copies_or_keeps_what_is_large(runner, use):
+    source = f"model = nn.Linear(4, 1)\n{use}\nprint(open('/proc/self/status').read().split('VmHWM:')[1].split()[0])"
+    plain, watched = (int(runner.forked(source, watched=is_on).stdout.split()[-1]) for is_on in (False, True))
+    assert watched - plain < 150 << 10

@@ -46,7 +46,7 @@ uses = [
     through_a_loader,
 ]
 for use in uses:
-    for size in (512, 512, 5 << 18):
+    for size in (512, 512, 9 << 20):
         with mmap.mmap(-1, size) as buffer:
             print(use(rows_in(buffer)))
 growing = bytearray()

@@ -16,7 +16,7 @@ from . import borrowed, tensors, variables
 from .internals import loaders
 
 MAX_BYTES, MAX_FIELD_BYTES = 32 << 20, 8 << 20
-MAX_TENSORS = 64  # One from a worker keeps a file descriptor open.
+MAX_TENSORS = 64  # A large one from a worker keeps a file descriptor open.
 KEPT_STEPS = 3
 
 
@@ -103,11 +103,13 @@ class Batches:
     def trim(self, step: int) -> None:
         """Once the checks have seen the newest batch whole."""
         last = self.recent[-1]
-        kept = {name: borrowed.keepable(one) for name, one in last.fields.items() if one.nbytes <= MAX_FIELD_BYTES}
-        last.fields = {name: one for name, one in kept.items() if one is not None}
+        last.fields = {
+            name: borrowed.keepable(one) for name, one in last.fields.items() if one.nbytes <= MAX_FIELD_BYTES
+        }
+        room = min(MAX_BYTES, borrowed.shared_room()) if last.loader.workers else MAX_BYTES
         while len(self.recent) > 1:
             held = [one.nbytes for batch in self.recent for one in batch.fields.values()]
-            is_small = sum(held) <= MAX_BYTES and max(len(held), len(self.recent)) <= MAX_TENSORS
+            is_small = sum(held) <= room and max(len(held), len(self.recent)) <= MAX_TENSORS
             if is_small and self.recent[0].step > step - KEPT_STEPS:
                 return
             self.recent.popleft()

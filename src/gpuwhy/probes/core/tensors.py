@@ -16,6 +16,7 @@ CHECKED_DTYPES = frozenset(
 )
 ATOMS = frozenset({int, float, bool, str, type(None), torch.dtype, torch.device, torch.Size, torch.layout})
 _ORDINARY = (torch.Tensor, torch.nn.Parameter)
+_PART = 1 << 22
 
 
 class Flags(NamedTuple):
@@ -30,7 +31,7 @@ def has_memory(value: Any) -> bool:
     """Whether this is a dense tensor whose elements can be read.
 
     Those of torch.func wrap another, a zero tensor has no memory, and offloading frees it under a living tensor.
-    So does closing the mmap that it was made from.
+    So does closing the mmap that it was made from, or writing over its file.
     """
     if type(value) not in _ORDINARY and (
         not isinstance(value, torch.Tensor) or torch.nn.parameter.is_lazy(value) or internals.has_own_dispatch(value)
@@ -44,7 +45,7 @@ def has_memory(value: Any) -> bool:
         end = value.nbytes if is_whole else value.numel() and span(value)[1]
         if value.is_quantized or (end and not (storage.data_ptr() and end <= storage.nbytes())):
             return False
-        return not end or value.is_cuda or storage.resizable() or pages.are_mapped(storage.data_ptr(), end)
+        return not end or value.is_cuda or storage.resizable() or pages.are_readable(storage.data_ptr(), end)
     except RuntimeError:
         return False
 
@@ -80,16 +81,16 @@ def is_checked(value: Any) -> bool:
     return has_memory(value) and value.dtype in CHECKED_DTYPES and value.numel() > 0
 
 
-def inside(value: Any) -> Iterator[torch.Tensor]:
-    """The tensors in nested lists, tuples and dicts."""
+def inside(value: Any, depth: int = 8) -> Iterator[torch.Tensor]:
+    """The tensors in nested lists, tuples and dicts. A subclass's own `values` is the program's code."""
     if isinstance(value, torch.Tensor):
         yield value
-    elif isinstance(value, (list, tuple, dict)):
-        for item in value.values() if isinstance(value, dict) else value:
+    elif depth and isinstance(value, (list, tuple, dict)):
+        for item in dict.values(value) if isinstance(value, dict) else value:
             if type(item) is torch.Tensor:
                 yield item
             elif type(item) not in ATOMS:
-                yield from inside(item)
+                yield from inside(item, depth - 1)
 
 
 def mapped(value: Any, change: Callable[[Any], Any]) -> Any:
@@ -118,8 +119,21 @@ def as_real(tensor: torch.Tensor) -> torch.Tensor:
 
 def surely_finite(tensor: torch.Tensor) -> bool:
     """One kernel and one wait. Large finite values can fail this test too, so `flags` has the last word."""
-    total = (tensor.sum(dtype=torch.float32) if tensor.dtype is torch.float16 else tensor.sum()).item()
+    widens = tensor.dtype is torch.float16 and tensor.is_cuda  # The CPU would copy the whole tensor for that.
+    total = (tensor.sum(dtype=torch.float32) if widens else tensor.sum()).item()
     return bool(total - total == 0)
+
+
+def norm(tensor: torch.Tensor) -> torch.Tensor:
+    """In at least float32. The CPU makes a copy in that dtype, so there it goes by parts."""
+    if tensor.itemsize > 2:
+        return torch.linalg.vector_norm(tensor)
+    if tensor.is_cuda or tensor.numel() <= _PART:
+        return torch.linalg.vector_norm(tensor, dtype=torch.float32)
+    parts = tensor.chunk(1 + tensor.numel() // _PART, tensor.shape.index(max(tensor.shape)))
+    room = parts[0].new_empty(parts[0].numel(), dtype=torch.float32)  # Fresh ones would fragment the heap.
+    norms = [torch.linalg.vector_norm(room[: part.numel()].view(part.shape).copy_(part)) for part in parts]
+    return torch.linalg.vector_norm(torch.stack(norms))
 
 
 def flags(tensor: torch.Tensor) -> Flags:

@@ -224,8 +224,7 @@ def _compact(tensor: torch.Tensor) -> torch.Tensor:
 
 
 def _reduced(tensor: torch.Tensor, to_norm: bool) -> torch.Tensor:
-    wide = torch.float32 if tensor.dtype in _FORMATS else None
-    return (torch.linalg.vector_norm(tensor, dtype=wide) if to_norm else tensor).float()
+    return (tensors.norm(tensor) if to_norm else tensor).float()
 
 
 def _load(device: int) -> _Kernel | None:
@@ -314,9 +313,7 @@ def _by_torch(members: list[torch.Tensor], scalars: int) -> list[float]:
     if dtypes == {torch.float32} and len({*map(_device, measured)}) == 1:
         norms = torch.stack(internals.foreach_norm(measured)).tolist()
     else:
-        norms = [
-            torch.linalg.vector_norm(t, dtype=torch.float32 if t.dtype in _FORMATS else None).item() for t in measured
-        ]
+        norms = [tensors.norm(tensor).item() for tensor in measured]
     return [*norms, *(scalar.item() for scalar in members[len(measured) :])]
 
 

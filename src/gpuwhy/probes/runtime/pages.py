@@ -1,37 +1,34 @@
-"""What the kernel knows of an address in this process."""
+"""Whether memory in this process can still be read, without touching it."""
 
 from __future__ import annotations
 
-import contextlib
 import ctypes
 import errno
 import functools
 import mmap
-import os
 import sys
 from typing import Any
 
-_PRESENT, _FILE_OR_SHARED = 1 << 63, 1 << 61  # In /proc/self/pagemap.
 _MS_ASYNC = 1  # With this, msync only tests the range.
+_MADV_POPULATE_READ = 22  # From Linux 5.14 on, it fails where a read would raise SIGBUS.
 
 
 @functools.cache
-def _msync() -> Any:
-    function = ctypes.PyDLL(None, use_errno=True).msync
+def _function(name: str) -> Any:
+    function = getattr(ctypes.PyDLL(None, use_errno=True), name)
     function.argtypes = ctypes.c_size_t, ctypes.c_size_t, ctypes.c_int
     return function
 
 
-def are_mapped(address: int, size: int) -> bool:
-    if sys.platform != "linux":
-        return True
-    before = address % mmap.PAGESIZE
-    return not _msync()(address - before, before + size, _MS_ASYNC) or ctypes.get_errno() != errno.ENOMEM
+def _fails(name: str, start: int, end: int, flag: int, error: int) -> bool:
+    start -= start % mmap.PAGESIZE
+    return bool(_function(name)(start, end - start, flag)) and ctypes.get_errno() == error
 
 
-def is_private(address: int) -> bool:
-    """As the heap is, and no file or shared memory. False where that cannot be told."""
-    with contextlib.suppress(OSError), open("/proc/self/pagemap", "rb", buffering=0) as file:
-        entry = int.from_bytes(os.pread(file.fileno(), 8, address // mmap.PAGESIZE * 8), sys.byteorder)
-        return entry & (_PRESENT | _FILE_OR_SHARED) == _PRESENT
-    return False
+def are_readable(start: int, size: int) -> bool:
+    """Not once they are unmapped, or their file is cut short."""
+    end = start + size
+    return sys.platform != "linux" or not (
+        _fails("msync", start, end, _MS_ASYNC, errno.ENOMEM)
+        or _fails("madvise", end - 1, end, _MADV_POPULATE_READ, errno.EFAULT)
+    )

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import zlib
-from collections.abc import Iterator, Mapping
+from collections.abc import ItemsView, Iterator, Mapping
 from typing import Any
 
 import torch
@@ -35,7 +35,8 @@ def given_tensors(value: Any, name: str = "", depth: int = 0) -> Iterator[tuple[
         if sketches.is_readable(value):
             yield name, value
     elif depth < 4 and isinstance(value, (Mapping, list, tuple)):
-        for key, item in value.items() if isinstance(value, Mapping) else enumerate(value):
+        items: Any = dict.items if isinstance(value, dict) else ItemsView if isinstance(value, Mapping) else enumerate
+        for key, item in items(value):
             yield from given_tensors(item, f"{name}[{key}]", depth + 1)
 
 

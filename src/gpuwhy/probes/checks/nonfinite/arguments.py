@@ -2,17 +2,19 @@
 
 from __future__ import annotations
 
+import sys
+import weakref
 from collections import OrderedDict
 from collections.abc import Callable, Iterator
 from typing import Any
 
 import torch
 
-from ...core import borrowed
 from ...core.tensors import ATOMS
 
 MAX_DEPTH = 6
 MAX_ITEMS = 2048
+MAX_ARRAY_BYTES = 64 << 10
 
 
 class Placeholder:
@@ -28,6 +30,10 @@ class _Container:
         self.kind, self.items, self.attributes = kind, items, attributes
 
 
+class _Weak(weakref.ref):
+    __slots__ = ()
+
+
 _NO_KEYWORDS = _Container(dict, {}, None)
 
 
@@ -38,6 +44,29 @@ def _is_plain_object(value: Any) -> bool:
     return copyable and not callable(value) and len(value.__dict__) <= 32
 
 
+def _whole(value: Any) -> Any:
+    """For what is not taken apart. It may be a file, a buffer or just large, so it must end with the program's use."""
+    numpy = sys.modules.get("numpy")
+    if numpy and isinstance(value, (numpy.ndarray, numpy.void)) and value.nbytes <= MAX_ARRAY_BYTES:
+        return value.copy()
+    if isinstance(value, (list, tuple, dict)):
+        first = next(iter(dict.values(value) if isinstance(value, dict) else value), None)
+        return value if type(first) in ATOMS else None
+    if callable(value) or isinstance(value, (torch.Generator, torch.ScriptObject, set, frozenset)):
+        return value
+    return _Weak(value) if type(value).__weakrefoffset__ else value
+
+
+def referents(template: Any) -> Iterator[Any]:
+    """What a replay that runs later must keep alive."""
+    if isinstance(template, _Weak):
+        yield template()
+    elif isinstance(template, _Container):
+        items = template.items.values() if isinstance(template.items, dict) else template.items or ()
+        for item in (*items, *(template.attributes or {}).values()):
+            yield from referents(item)
+
+
 def take_apart(value: Any, stand_for: Callable[[torch.Tensor], Placeholder], depth: int = 0) -> Any:
     kind = type(value)
     if kind in ATOMS:
@@ -45,20 +74,20 @@ def take_apart(value: Any, stand_for: Callable[[torch.Tensor], Placeholder], dep
     if isinstance(value, torch.Tensor):
         return stand_for(value)
     if depth >= MAX_DEPTH:
-        return value
+        return _whole(value)
     depth += 1
     if isinstance(value, (list, tuple)):
         if len(value) > MAX_ITEMS:
-            return value
+            return _whole(value)
         parts = [item if type(item) in ATOMS else take_apart(item, stand_for, depth) for item in value]
         return _Container(kind, parts, None)
     if kind is dict and not value:
         return _NO_KEYWORDS
     items = attributes = None
-    if isinstance(value, dict) and len(value) <= MAX_ITEMS:
-        items = {key: take_apart(item, stand_for, depth) for key, item in value.items()}
+    if isinstance(value, dict) and dict.__len__(value) <= MAX_ITEMS:
+        items = {key: take_apart(item, stand_for, depth) for key, item in dict.items(value)}
     elif not _is_plain_object(value):
-        return borrowed.keepable_object(value)
+        return _whole(value)
     if hasattr(value, "__dict__"):
         attributes = {name: take_apart(item, stand_for, depth + 1) for name, item in vars(value).items()}
     return _Container(kind, items, attributes)
@@ -68,7 +97,7 @@ def rebuild(template: Any, fill: Callable[[Any], torch.Tensor]) -> Any:
     if isinstance(template, Placeholder):
         return fill(template)
     if not isinstance(template, _Container):
-        return template
+        return template() if isinstance(template, _Weak) else template
     kind = template.kind
     if isinstance(template.items, list):
         items = [rebuild(item, fill) for item in template.items]
@@ -88,7 +117,7 @@ def tensors_in(value: Any, depth: int = 0) -> Iterator[torch.Tensor]:
         yield value
     elif type(value) not in ATOMS and depth < MAX_DEPTH:
         if isinstance(value, (list, tuple, dict)):
-            parts = (value.values() if isinstance(value, dict) else value) if len(value) <= MAX_ITEMS else ()
+            parts = (dict.values(value) if isinstance(value, dict) else value) if len(value) <= MAX_ITEMS else ()
         else:
             parts = vars(value).values() if _is_plain_object(value) else ()
         for part in parts:

@@ -24,6 +24,8 @@ MAX_LENGTH = 20_000
 CALL_LENGTH = 8  # A call holds about as much memory as this many operators.
 MAX_HELD_HOST_BYTES = 256 << 20
 MAX_HELD_DEVICE_BYTES = 16 << 20
+MAX_COPIED_BYTES = 8 << 20  # Of one borrowed storage.
+LEAST_SHARED_BYTES = 8 << 20  # What a shared storage counts as, since each keeps a file descriptor.
 MAX_OVERWRITTEN_BYTES = 256 << 10
 MAX_OVERWRITTEN_COPIES = 32
 
@@ -113,7 +115,7 @@ class Entry:
 
 
 class Tape:
-    def __init__(self, tracked: bool) -> None:
+    def __init__(self, tracked: bool, before: Tape | None = None) -> None:
         self.tracked = tracked  # Whether every operator on it was checked.
         self.entries: list[Entry] = []
         self.length = 0
@@ -125,6 +127,9 @@ class Tape:
         self.snapshot: Any = None  # The memory that has changed since, as it was.
         self.unheld: list[Source] = []  # Inputs on a GPU that are too large to hold.
         self.copies: dict[int, torch.Tensor] = {}  # The bytes of borrowed memory, which it may not hold.
+        self._borrowed: dict[int, Any] = {}  # Weakly, by their addresses.
+        self._lasting: dict[int, Any] = before._borrowed if before else {}  # These the program keeps, as a data set.
+        self._shared_room = min(MAX_HELD_HOST_BYTES, borrowed.shared_room())
         self._by_id: dict[int, Source] = {}
         self._by_geometry: dict[Any, Source] = {}
         self._held: set[int] = set()
@@ -161,6 +166,8 @@ class Tape:
 
     def complete(self, entry: Entry, outputs: Iterable[torch.Tensor]) -> None:
         entry.outputs = []
+        if self._borrowed and self._moves_what_is_not_kept(entry):
+            return  # Its results will count as given, and be held in its place.
         for tensor in outputs:
             made = Source(tensor, entry)
             made.is_old = any(source.is_old and source.address == made.address for source in entry.inputs)
@@ -229,18 +236,33 @@ class Tape:
 
     def _hold(self, source: Source, tensor: torch.Tensor) -> bool:
         size = 0 if source.address in self._held else tensor.untyped_storage().nbytes()
-        if size > self._budgets[tensor.is_cuda]:
-            return False
-        self._budgets[tensor.is_cuda] -= size
-        self._held.add(source.address)
-        source.held = self._keepable(source, tensor)
-        return True
+        source.held = self._keepable(source, tensor) if size <= self._budgets[tensor.is_cuda] else None
+        if source.held is not None:
+            self._budgets[tensor.is_cuda] -= size
+            self._held.add(source.address)
+        return source.held is not None
 
     def _keepable(self, source: Source, tensor: torch.Tensor) -> torch.Tensor | None:
-        if source.address in self.copies:
-            return tensors.view_of(self.copies[source.address].untyped_storage(), source.geometry)
-        if not borrowed.is_borrowed(tensor):
+        if tensor.is_cuda:
             return tensor.detach()
-        if (copy := borrowed.copy_of(tensor)) is not None:
-            self.copies[source.address] = tensors.bytes_of(copy.untyped_storage())
-        return copy
+        address, storage = source.address, tensor.untyped_storage()
+        if borrowed.is_borrowed(tensor):
+            is_new = address not in self._borrowed and address not in self._lasting
+            self._borrowed[address] = source.storage
+            if is_new and storage.nbytes() <= MAX_COPIED_BYTES:
+                self.copies[address] = tensors.bytes_of(storage).clone()
+            copy = self.copies.get(address)
+            return None if copy is None else tensors.view_of(copy.untyped_storage(), source.geometry)
+        if storage.is_shared() and address not in self._held:
+            if (size := max(storage.nbytes(), LEAST_SHARED_BYTES)) > self._shared_room:
+                self._borrowed[address] = source.storage
+                return None
+            self._shared_room -= size
+        return tensor.detach()
+
+    def _moves_what_is_not_kept(self, entry: Entry) -> bool:
+        """As the copy of a large NumPy batch to the GPU does."""
+        if entry.info is None or entry.info.stem not in ("to_copy", "clone"):
+            return False
+        address = entry.inputs[0].address if entry.inputs else None
+        return address in self._borrowed and address not in self.copies and address not in self._lasting

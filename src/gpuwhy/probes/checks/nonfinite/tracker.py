@@ -278,9 +278,7 @@ def _detached(call: Invocation, copies: Copies) -> Invocation:
 
 
 def _unlinked(value: Any) -> Any:
-    if not isinstance(value, torch.Tensor):
-        return value
-    return value.detach().clone() if borrowed.is_borrowed(value) else value.detach()
+    return borrowed.keepable(value.detach()) if isinstance(value, torch.Tensor) else value
 
 
 def _fills_its_memory(tensor: torch.Tensor) -> bool:

@@ -258,7 +258,7 @@ class Watch(Thread):
             self.tracker.next_iteration()
         if not keeps_tape:
             self.monitors.forget()
-            self.tape = Tape(self.tracker is not None)
+            self.tape = Tape(self.tracker is not None, self.tape)
 
     def _stop_tracking(self) -> None:
         self._note_decisions()
@@ -267,7 +267,7 @@ class Watch(Thread):
     def _cut_long_tape(self) -> None:
         if self.tape.length > MAX_LENGTH:
             self.live.retire(self.tape)
-            self.tape = Tape(self.tape.tracked)
+            self.tape = Tape(self.tape.tracked, self.tape)
 
     def _tape_call(self, call: Call, model: Model | None) -> Entry:
         callee, context = call.callee, self.context

@@ -103,8 +103,13 @@ def digest(found: list[torch.Tensor]) -> int:
     """Of elements from all over each tensor."""
     result = 0
     for tensor in found:
-        values = tensor.detach().reshape(-1)
-        values = values[:: 1 + values.nbytes // MAX_BYTES].to("cpu", copy=True).contiguous()
+        stride = 1 + tensor.nbytes // MAX_BYTES
+        if tensor.is_contiguous():
+            values = tensor.detach().view(-1)[::stride]
+        else:  # A reshape would copy all of it, and sliding windows can be far larger than their memory.
+            places = torch.arange(0, tensor.numel(), stride, device=tensor.device)
+            values = tensor.detach()[torch.unravel_index(places, tensor.shape)]
+        values = values.to("cpu", copy=True).contiguous()
         result = zlib.crc32(ctypes.string_at(values.data_ptr(), values.nbytes) if values.numel() else b"", result)
     return result
 

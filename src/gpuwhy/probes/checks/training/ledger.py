@@ -158,10 +158,7 @@ def values_of(tensor: Any) -> torch.Tensor | None:
 
 
 def norms_of(found: list[torch.Tensor]) -> list[float]:
-    norms = [
-        torch.linalg.vector_norm(one, dtype=torch.float64 if one.dtype is torch.float64 else torch.float32)
-        for one in found
-    ]
+    norms = list(map(tensors.norm, found))
     return torch.stack([norm.to(norms[0].device, torch.float64) for norm in norms]).tolist() if norms else []
 
 

@@ -108,10 +108,11 @@ class SpikeCheck(TrainingCheck):
 
 
 class _Held:
-    """A view of a large tensor must not keep that alive."""
+    """A view of a large or borrowed tensor must not keep that alive."""
 
     def __init__(self, tensor: torch.Tensor) -> None:
-        is_small = tensor.untyped_storage().nbytes() <= MAX_BYTES
+        size = tensor.untyped_storage().nbytes()
+        is_small = size <= MAX_BYTES and not (size > tensor.nbytes and borrowed.is_borrowed(tensor))
         self._tensor = borrowed.keepable(tensor) if is_small else None
         self._place = None if is_small else (internals.weak_storage(tensor), tensors.geometry(tensor))
 

@@ -10,6 +10,7 @@ import torch
 from ....core import internals, modules, tensors
 from ....core.modules import weights_of
 from ....runtime import host_memory
+from .. import arguments
 from ..models import Key, tensor_slots
 from ..provenance import Labels, next_order
 from ..tape import Entry, Source, Tape
@@ -86,6 +87,7 @@ class Capsule:
         self.weights = [self.hold(weight) for weight in weights if tensors.has_memory(weight)]
         self.stale = _stale_calls(tape)
         self.callees = {id(entry): entry.callee() for entry in entries if entry.callee and entry.model is None}
+        self._arguments = [one for entry in entries for one in arguments.referents(entry.arguments)]
         touched = {source.address for entry in entries for source in entry.inputs}
         self.undone = [
             e.overwritten for e in reversed(tape.entries) if e.overwritten and e.overwritten[0][0] in touched
