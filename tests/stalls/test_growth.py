@@ -113,6 +113,14 @@ def test_on_a_shared_core_a_call_must_take_more_of_the_step(core, caller, is_tol
     assert bool(slowdown._finding({**event, "cpu": [core * one for one in seconds]})) == is_told
 
 
+@pytest.mark.parametrize(("last_update", "is_told"), [(0.45, True), (0.7, False)])
+def test_a_machine_that_slows_the_update_as_much_is_no_slowdown(last_update, is_told):
+    line = {"site": {"file": "a.py", "line": 3}, "caller": None, "part": None, "share": 0.33}
+    seconds = [1.8, 1.8, 2.0, 2.4, 2.8, 3.3]
+    event = {"step": 88, "steps": [16] * 6, "work": [1] * 6, "lost": 9, "time": 0, "lines": [line], "cpu": seconds}
+    assert bool(slowdown._finding({**event, "seconds": seconds, "updating": [0.4] * 5 + [last_update]})) == is_told
+
+
 def test_a_jump_in_the_pace_is_no_slowdown():
     line = {"site": {"file": "a.py", "line": 3}, "caller": None, "part": None, "share": 0.7}
     event = {"step": 88, "steps": [16] * 6, "work": [1] * 6, "lost": 9, "time": 0, "lines": [line]}
@@ -138,7 +146,7 @@ def test_the_calls_after_the_last_step_have_a_pace_of_their_own(monkeypatch, tra
     monkeypatch.setattr(pace.stacks, "busiest_lines", lambda pid, seconds: iter(()))
     for second, _ in zip(range(1, 30), pace.watch(job)):
         calls += 1000 // (second if slows else 1)
-        job.beats = {7: Beat(7, calls, 40 if trains else calls, trains, 8 * calls, 0, 0, 1.0, 1.0, 0.0, 0.0)}
+        job.beats = {7: Beat(7, calls, 40 if trains else calls, trains, 8 * calls, 0, 0, 1.0, 1.0, 0.0, 0.0, 0.0)}
         job.now, job.cpu_seconds = second, lambda pid: job.now
     assert {event["trains"] for event in written} == ({False} if slows else set())
 

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 SUFFIX = "beat"
-LAYOUT = struct.Struct("<7q4d")
+LAYOUT = struct.Struct("<7q5d")
 
 
 class Beat(NamedTuple):
@@ -22,6 +22,7 @@ class Beat(NamedTuple):
     cpu_seconds: float  # Of the thread that steps.
     loss: float
     step_seconds: float  # A moving average.
+    update_seconds: float  # In all. An update is the same work in each step, so it shows how fast the machine is.
 
 
 def read(path: Path) -> Beat | None:

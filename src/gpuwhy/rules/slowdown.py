@@ -5,7 +5,8 @@ has cost 1 s. No single fifth may bring 70% of the rise, both on a linear and a 
 takes a large part of what was added. If the thread had its core for under 60% of the time, that line's call must take a
 third of the step. In the model, the backward pass or the loader, which a busy machine slows too, the step must have
 tripled without a setback, and outside the loader the thread must have had its core. Without more CPU time, it must take
-six times as long.
+six times as long. A line of the program's own counts only if the step has also grown 1.4 times against the optimizer's
+update, which is the same work throughout.
 
 Calls of a model outside training count once they have tripled. The line must lie outside the model, whose cache may
 rightly grow.
@@ -30,6 +31,7 @@ LEAST_LOST_SECONDS = 1.0
 MORE_WORK = 1.2
 OWN_CORE = 0.6
 JUMP = 0.7
+AGAINST_UPDATE = 1.4
 
 
 def findings(record: Record) -> Iterator[Finding]:
@@ -54,7 +56,9 @@ def _finding(event: events.Slowed) -> Finding | None:
     added = 1 - first / last
     outside = [line for line in event["lines"] if line["part"] is None]
     stands_out = outside and outside[0]["share"] >= added / 3 and (has_core or _share_of_call(outside) >= 1 / 3)
-    line = outside[0] if stands_out else None
+    updating = event.get("updating", [0.0])
+    is_uniform = last / first * updating[0] < AGAINST_UPDATE * updating[-1] and updating[0] > 0
+    line = outside[0] if stands_out and not is_uniform else None
     if line is None and last >= LEAST_RATIO_IN_TORCH * first and event["seconds"][1:] == sorted(event["seconds"][1:]):
         line = next(iter(event["lines"]), {})
         line = line if line.get("part") == "loader" or has_core else None

@@ -9,7 +9,7 @@ import time
 from typing import Any
 
 from ....format import heartbeat
-from ...core.check import Call, Check
+from ...core.check import Call, Check, Update
 from ...core.context import Context
 from ...core.session import Session
 from ...runtime import journal
@@ -25,6 +25,7 @@ class HeartbeatCheck(Check):
         self._memory: Any = None
         self._pid, self._progress, self._step, self._trains, self._empty = os.getpid(), 0, 0, False, 0
         self._times, self._loss, self._pace = (0.0, 0.0), math.nan, 0.0
+        self._update_began = self._update_seconds = 0.0
 
     def before_call(self, context: Context, call: Call) -> None:
         self._beat()
@@ -41,6 +42,13 @@ class HeartbeatCheck(Check):
     def on_loss(self, context: Context, step: int, loss: float, site: Any) -> None:
         self._loss = loss
 
+    def before_update(self, context: Context, update: Update) -> None:
+        self._update_began = time.perf_counter()
+
+    def after_update(self, context: Context, update: Update) -> None:
+        self._update_seconds += time.perf_counter() - self._update_began if self._update_began else 0.0
+        self._update_began = 0.0
+
     def after_step(self, context: Context) -> None:
         now, last = time.time(), self._times[0]
         if last:
@@ -54,7 +62,8 @@ class HeartbeatCheck(Check):
             self._memory = self._map()
         session = self._session
         counts = (self._pid, self._progress, self._step, self._trains, session.signatures.work, self._empty)
-        heartbeat.LAYOUT.pack_into(self._memory, 0, *counts, session.gpu_bytes, *self._times, self._loss, self._pace)
+        figures = (*self._times, self._loss, self._pace, self._update_seconds)
+        heartbeat.LAYOUT.pack_into(self._memory, 0, *counts, session.gpu_bytes, *figures)
 
     def _map(self) -> Any:
         """The file is written out first, since a full disk would show as SIGBUS in a mapping."""
