@@ -1,5 +1,6 @@
 """The supervisor names what a stalled job waits for."""
 
+import os
 import time
 
 import pytest
@@ -7,7 +8,10 @@ from harness import GPUWHY, PRELUDE
 from stuck_programs import DEADLOCK, START, WORKER, ended, result_of, started
 
 from gpuwhy.analysis import stalls
+from gpuwhy.format import heartbeat
+from gpuwhy.format.settings import Settings
 from gpuwhy.launch.watchdog import stalls as watch
+from gpuwhy.launch.watchdog.job import Job
 
 STUCK = {
     "deadlock": ("A deadlock", START, DEADLOCK),
@@ -133,3 +137,12 @@ def test_the_default_limit_follows_the_pace(monkeypatch, pauses, limit):
     monkeypatch.setattr(watch, "_progress", lambda job: len(pauses))
     list(watch.watch(job))
     assert asked[-1] == limit
+
+
+def test_progress_in_a_process_that_has_just_started_is_seen(tmp_path):
+    job = Job(os.getpid(), tmp_path, Settings())
+    job.refresh()
+    with subprocess.Popen(["cat"], stdin=subprocess.PIPE) as child:
+        (tmp_path / f"process-{child.pid}-0.beat").write_bytes(heartbeat.LAYOUT.pack(child.pid, *[1] * 11))
+        job.refresh(in_full=True)
+    assert job.beats[child.pid].progress == 1

@@ -29,11 +29,11 @@ class Job:
         usage = processes.usage_of([one for one in self.family if one.pid == pid]).get(pid)
         return None if usage is None else usage.cpu_seconds
 
-    def refresh(self) -> None:
-        if time.monotonic() - self.now < FRESH_SECONDS:
+    def refresh(self, in_full: bool = False) -> None:
+        if not in_full and time.monotonic() - self.now < FRESH_SECONDS:
             return
         self.now = time.monotonic()
-        if self.now - self.measured_at >= FAMILY_SECONDS:
+        if in_full or self.now - self.measured_at >= FAMILY_SECONDS:
             self.family, self.measured_at = processes.family_of(self.root), self.now
             self.usage = processes.usage_of(self.family)
         if self.now == self.measured_at or not self._paths:

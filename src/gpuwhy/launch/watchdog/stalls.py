@@ -49,6 +49,7 @@ def _through_one_pause(job: Job, seen: int, limit: float) -> Generator[None, Non
                 began = quiet_since = job.now
         if told_at is None and job.now - quiet_since >= limit:
             hang = yield from _examine(job, job.now - began, limit)
+            job.refresh(in_full=True)  # A process that has just started may be taking its first steps.
             if _progress(job) != seen or job.has_ended:  # What was seen is not of this pause.
                 break
             if (reason := stalls.excuse(hang)) is not None:
