@@ -215,3 +215,12 @@ def test_steps_skipped_by_isfinite_are_a_fault_when_they_are_many(watch, bad, se
         """)
     assert [finding["severity"] for finding in result.findings] == severities
     assert (result.report["verdict"] == "faults") == (severities == ["warning"])
+
+
+@pytest.mark.parametrize(("average", "severity"), [("nanmean", "info"), ("mean", "error")])
+def test_the_mean_of_an_absent_class_is_a_note_where_the_program_skips_it(runner, average, severity):
+    runner.forked(f"""
+        import numpy
+        losses, labels = randn(4), torch.tensor([0, 0, 1, 1], device=device)
+        print(numpy.{average}([losses[labels == kind].mean().item() for kind in range(3)]))  # <-
+        """).only(op="aten.mean", severity=severity)

@@ -52,6 +52,13 @@ LEAKS = {
 CORRECT = {
     "levels off": ("kept = {}", f"kept[step % 80] = {BIG}"),
     "a replay buffer": ("kept = collections.deque(maxlen=500)", f"kept.append({BIG})"),
+    "a ring of its own": (
+        """class Ring:
+        def __init__(self):
+            self.items, self.capacity = [], 500
+    ring = Ring()""",
+        f"ring.items.append({BIG})",
+    ),
     "a cache of samples": (f"import functools; load = functools.cache(lambda n: {BIG})", "load(step)"),
     "emptied in each epoch": ("kept = []", f"kept.append({BIG}), step % 40 == 39 and kept.clear()"),
 }

@@ -1,6 +1,10 @@
 import json
+from unittest import mock
 
 import pytest
+
+from gpuwhy.analysis import time_account
+from gpuwhy.rules import waste
 
 LOOP = """
 import time
@@ -62,3 +66,11 @@ def test_short_waits_and_a_single_long_one_are_no_finding(runner):
     result = runner.run(loop().replace("time.sleep(0)", "time.sleep(3.5 * (index == 30))", 1))
     result.assert_quiet()
     assert {"start-up", "training", "saving"} <= set(result.report["time"])
+
+
+def test_saving_without_training_is_no_checkpoint():
+    pause = {"seconds": 9.0, "longest": 1.0, "count": 9, "site": None}
+    for part, kinds in (("training", ["checkpoint-bound"]), ("evaluation", [])):
+        event = {"parts": {part: 1.0, "saving": 9.0}, "pauses": {"saving": pause}, "time": 0}
+        with mock.patch.multiple(time_account, busiest=lambda _, e=event: e, parts_of=lambda _, e=event: e["parts"]):
+            assert [finding.kind for finding in waste.findings(None)] == kinds

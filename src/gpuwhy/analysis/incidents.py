@@ -103,6 +103,7 @@ def incidents_of(record: Record) -> list[Incident]:
             if _is_a_fault(source["origin"], event) and (severity := _severity(record, journal, event, outcomes))
         ]
         if judged:
+            judged = [("info" if _is_a_missing_figure(source, event) else one, event) for one, event in judged]
             severity, outcome = min(judged, key=_gravity)
             count = _repeats(journal, outcome)[0]
             trials = {n for e in journal.all(events.Repeats) if e["id"] == source["id"] for n in e.get("trials", [])}
@@ -116,6 +117,12 @@ def incidents_of(record: Record) -> list[Incident]:
 def _gravity(judged: tuple[str, events.Outcome]) -> tuple[int, bool, int]:
     severity, outcome = judged
     return SEVERITIES.index(severity), outcome["verdict"] != "stalled", _GRAVITY.index(outcome["harm"])
+
+
+def _is_a_missing_figure(source: events.Nonfinite, outcome: events.Outcome) -> bool:
+    """The mean or the share of a class that is absent, on its way to a nanmean."""
+    is_a_share = (source["op"] or "").partition(".")[2] in ("mean", "div")
+    return bool(is_a_share and outcome.get("may_be_skipped") and not outcome.get("in_model"))
 
 
 def _is_a_fault(origin: str, outcome: events.Outcome) -> bool:

@@ -186,6 +186,7 @@ class Outcome(Event):
     in_model: NotRequired[bool]  # Whether it passed through a model.
     as_array: NotRequired[bool]  # It was read out with other values.
     only_tested: NotRequired[bool]  # The program only asked whether it is finite.
+    may_be_skipped: NotRequired[bool]  # The file that reads it calls nanmean, or the like.
     at_exit: NotRequired[bool]
     op: NotRequired[str | None]  # The one that refused or ranked it.
     skips: NotRequired[int]  # Steps skipped in a row.

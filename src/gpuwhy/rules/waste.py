@@ -2,7 +2,7 @@
 
 `run` notes it from a twentieth of the run and 2 s, and warns from a tenth and 3 s, or for data from a fifth. On a
 GPU, a wait for data counts only by how often the GPU had run out of work at its end. The longest wait is left out,
-since a start or a hang is no slow loader.
+since a start or a hang is no slow loader. Without training, what is saved is the output, and no checkpoint.
 """
 
 from __future__ import annotations
@@ -26,14 +26,14 @@ def findings(record: Record) -> Iterator[Finding]:
     event, parts = time_account.busiest(record), time_account.parts_of(record)
     if event is None or parts is None:
         return
-    total = sum(parts.values())
+    total, trains = sum(parts.values()), "training" in event["parts"]
     for name, pause in sorted(event["pauses"].items(), key=lambda pair: -pair[1]["seconds"]):
         lost = pause["seconds"]
         if name == "data":
             lost = (lost - pause["longest"]) * (1 if event["idle_share"] is None else event["idle_share"])
         levels = NOTED, WARNED_OF_DATA if name == "data" else WARNED
         is_noted, is_warned = (lost >= max(share * total, seconds) for share, seconds in levels)
-        if not is_noted or pause["count"] < _LEAST_COUNTS[name]:
+        if not is_noted or pause["count"] < _LEAST_COUNTS[name] or (name == "saving" and not trains):
             continue
         kind, what, fixes = _advice(name, event)
         lines = [

@@ -15,7 +15,7 @@ from .check import Call
 from .operators import Invocation, OperatorInfo
 
 MAX_KNOWN = 20_000
-MAX_INPUTS = 8
+MAX_INPUTS, MAX_COUNT = 8, 4096
 STABLE_CALLS = 8
 
 
@@ -95,7 +95,8 @@ class CallSignatures:
         if call.kind != "module" or not isinstance(call.callee, internals.Loss):
             self._recent.append((mode, shape))
             self.last_size = sum(map(torch.Size.numel, shape))
-            self.work += self.last_size
+            counts = (one for one in (*call.args, *call.kwargs.values()) if type(one) is int)  # Such as a horizon.
+            self.work += self.last_size * min(max((1, *counts)), MAX_COUNT)
         if shapes is not None and shape in shapes.known:
             shapes.stable_calls += 1
             return Novelty.KNOWN

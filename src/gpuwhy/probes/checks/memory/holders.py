@@ -21,6 +21,7 @@ from ...runtime import sites, sources
 MAX_OBJECTS, MAX_DEPTH, MAX_NODES = 20_000, 8, 20_000
 LEAST_ITEMS, SAMPLED_ITEMS = 4, 4
 _OPENS_A_FIGURE = ("figure", "subplots", "subplot_mosaic")
+_CAPACITY = re.compile(r"_*(capacity|max_?size|maxlen|(buffer|mem|memory)_size)")
 _CACHED = type(functools.cache(len))
 _CONTAINERS = (list, dict, set, collections.deque)
 
@@ -33,7 +34,7 @@ class Holder(NamedTuple):
     device: str
     has_graph: bool
     has_views: bool  # Small ones, of much larger tensors.
-    is_bounded: bool  # A deque with a limit, part of a dataset, or a cache whose keys may come again.
+    is_bounded: bool  # By a maxlen, a dataset, its owner's capacity, or cache keys that may come again.
     files: tuple[str, ...]  # In which it may be filled.
 
     def filled_at(self) -> list[Site]:
@@ -59,12 +60,12 @@ def holders() -> dict[str, Holder]:
     seen: set[int] = set()
     own_files: dict[str, None] = {}
     while waiting and len(seen) < MAX_OBJECTS:
-        name, value, kind, depth, its_files, in_dataset = waiting.popleft()
+        name, value, kind, depth, its_files, has_limit = waiting.popleft()
         if id(value) in seen or name.startswith("__") or type(value) in (int, float, str, bool, type(None)):
             continue
         seen.add(id(value))
         if measured := _measure(value):
-            is_bounded = in_dataset or (type(value) is collections.deque and value.maxlen is not None)
+            is_bounded = has_limit or (type(value) is collections.deque and value.maxlen is not None)
             is_bounded |= kind == "cache" and not any(map(_is_array, _leaves(next(iter(value)), 1)))
             found.setdefault(name, Holder(name, kind, *measured, is_bounded, its_files))
         methods: list[Any] = [value, *vars(type(value)).values()]
@@ -73,9 +74,10 @@ def holders() -> dict[str, Holder]:
             {one.__code__.co_filename for one in methods if type(one) is FunctionType and sites.is_user_function(one)}
         )
         own_files |= dict.fromkeys(own)
-        in_dataset |= issubclass(type(value), torch.utils.data.Dataset)
+        has_limit |= issubclass(type(value), torch.utils.data.Dataset)
+        has_limit |= bool(own) and any(map(_CAPACITY.fullmatch, variables.attributes_of(value)))
         if depth < MAX_DEPTH:
-            waiting += [(*part, depth + 1, own + its_files, in_dataset) for part in _parts_and_kinds(name, value)]
+            waiting += [(*part, depth + 1, own + its_files, has_limit) for part in _parts_and_kinds(name, value)]
     return found | _open_figures(files + tuple(own_files))
 
 

@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+import functools
 from typing import Any, NamedTuple
 
 import torch
 
 from ...core import tensors
 from ...core.places import Place
+from ...runtime import sources
 from ...runtime.sites import Site
 from .locator import Locator
 from .provenance import Provenance
@@ -105,7 +107,13 @@ class Reads:
 
     def _conclude(self, read: _Read, verdict: str, **details: Any) -> None:
         details.update(as_array=read.as_array, only_tested=read.only_tested)
+        details["may_be_skipped"] = read.site is not None and _skips_nans(read.site.file)
         self._incidents.conclude(read.provenance, "readout", verdict, read.step, read.site, **details)
+
+
+@functools.lru_cache(64)
+def _skips_nans(file: str) -> bool:
+    return bool(sources.calls_of(file, ("nanmean", "nansum", "nanmedian", "nanstd", "nanmax", "nanmin")))
 
 
 def tested_tensor(info: Any, args: Any) -> torch.Tensor | None:
