@@ -14,13 +14,13 @@ LARGE = 2 * tape.MAX_COPIED_BYTES
 
 
 def test_which_memory_is_borrowed():
-    own = [torch.ones(4), torch.ones(1 << 20).share_memory_()]
+    own = [torch.ones(4), torch.ones(1 << 20).share_memory_(), torch.from_numpy(np.ones(1 << 20))]
     lent = [
         torch.from_numpy(np.ones(4)),
         torch.frombuffer(bytearray(4), dtype=torch.uint8),
         own[0].clone().share_memory_(),
     ]
-    assert [borrowed.is_borrowed(one) for one in own + lent] == [False] * 2 + [True] * 3
+    assert [borrowed.is_borrowed(one) for one in own + lent] == [False] * 3 + [True] * 3
 
 
 def test_a_tensor_whose_buffer_is_closed_has_no_memory():
@@ -40,10 +40,24 @@ def test_a_late_nan_keeps_its_origin_when_its_array_is_gone(runner, rows):
             def forward(self, x):
                 return super().forward(x.sqrt())  # <-
         model = Net(4, 1).to(device)
-        batch = lambda step: torch.from_numpy(np.full(({rows}, 4), 19.5 - step, np.float32)).to(device, copy={rows > 8})
+        batch = lambda step: torch.from_numpy(np.full(({rows}, 4), 19.5 - step, np.float32)).to(device)
         train(model, lambda step: model(batch(step)).mean(), 22)
         """
     runner.forked(source).only(op="aten.sqrt", step=20)
+
+
+@pytest.mark.parametrize("rows", [8, 1 << 17])
+def test_a_late_nan_keeps_its_origin_when_its_loaded_batch_is_gone(runner, rows):
+    source = f"""
+        class Net(nn.Linear):
+            def forward(self, x):
+                return super().forward(x.sqrt())  # <-
+        def loss_of(step):
+            torch.save(torch.full(({rows}, 4), 5.5 - step), "batch.pt")
+            return model(torch.load("batch.pt").to(device) / 2).mean()
+        train(model := Net(4, 1).to(device), loss_of)
+        """
+    runner.forked(source).only(op="aten.sqrt", step=6)
 
 
 def test_a_dataset_ends_with_the_programs_last_use_of_it(runner):
@@ -110,6 +124,8 @@ def test_weights_whose_file_is_cut_short_are_not_read(runner):
         "windows = torch.ones(1 << 16).unfold(0, 1 << 10, 1)\n"
         "for batch in torch.utils.data.DataLoader([windows], None): model(batch[:1, :4])",
         "import numpy as np\nclass Net(nn.Linear): forward = lambda self, frame: self.weight * frame.mean().item()\n"
+        "from gpuwhy.probes.checks.nonfinite import tape; tape.MAX_HELD_HOST_BYTES = 32 << 20\n"
+        "train(model, lambda _: model(torch.ones(4)).sum(), 1)\n"
         "net = Net(1, 1)\nfor _ in range(64): net(np.ones(1 << 19))",
     ],
     ids=["float16", "bfloat16", "sliding windows", "arrays as arguments"],
@@ -118,3 +134,9 @@ def test_no_check_copies_or_keeps_what_is_large(runner, use):
     source = f"model = nn.Linear(4, 1)\n{use}\nprint(open('/proc/self/status').read().split('VmHWM:')[1].split()[0])"
     plain, watched = (int(runner.forked(source, watched=is_on).stdout.split()[-1]) for is_on in (False, True))
     assert watched - plain < 150 << 10
+
+
+def test_long_plain_data_is_not_walked():
+    table = {word: [word, (1.0, "a")] for word in range(1000)} | {"late": torch.ones(1)}
+    assert len(list(tensors.inside([table, [torch.ones(1)] * 1000]))) == 1001
+    assert tensors.is_plain_data(table | {"last": 0})

@@ -8,22 +8,41 @@ from __future__ import annotations
 
 import functools
 import os
+from typing import Any
 
 import torch
 
+from ..runtime import pages, sites
 from . import tensors
+from .storage_table import StorageTable
 
-MAX_COPIED_SHARED_BYTES = 1 << 20
+SMALL_BYTES, SMALL_SHARED_BYTES = 256 << 10, 1 << 20
+MAX_SEARCHES = 32
+_by_storage: StorageTable[bool] = StorageTable()
+_by_line: dict[Any, bool] = {}
 
 
 def is_borrowed(tensor: torch.Tensor) -> bool:
-    """Also if it is shared and small, since a copy of that costs next to nothing."""
+    """Or too small to be worth the question, since a copy then costs next to nothing."""
     if not tensor.is_cpu or not tensors.has_memory(tensor):
         return False
     storage = tensor.untyped_storage()
     if storage.is_shared():
-        return bool(storage.nbytes() <= MAX_COPIED_SHARED_BYTES)
-    return not storage.resizable() and not (torch.cuda.is_initialized() and tensor.is_pinned())
+        return bool(storage.nbytes() <= SMALL_SHARED_BYTES)
+    if storage.resizable() or (torch.cuda.is_initialized() and tensor.is_pinned()):
+        return False
+    return storage.nbytes() <= SMALL_BYTES or _has_lender(tensor)
+
+
+def _has_lender(tensor: torch.Tensor) -> bool:
+    """An ordinary array has none. The search is slow, so one answer serves for all that a line gets of that size."""
+    if (answer := _by_storage.get(tensor)) is None:
+        storage = tensor.untyped_storage()
+        key, address = (sites.call_path(), tensor.dtype, storage.nbytes().bit_length()), storage.data_ptr()
+        if key not in _by_line and len(_by_line) < MAX_SEARCHES:
+            _by_line[key] = pages.is_from_a_file(address) or pages.is_exported(address)
+        _by_storage.set(tensor, answer := _by_line.get(key, any(_by_line.values())))
+    return answer
 
 
 def keepable(tensor: torch.Tensor) -> torch.Tensor:

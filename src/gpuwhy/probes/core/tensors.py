@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import math
 from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
@@ -16,6 +17,7 @@ CHECKED_DTYPES = frozenset(
 )
 ATOMS = frozenset({int, float, bool, str, type(None), torch.dtype, torch.device, torch.Size, torch.layout})
 _ORDINARY = (torch.Tensor, torch.nn.Parameter)
+LONG = 128  # Items, of which only some are looked at if those are plain data.
 _PART = 1 << 22
 
 
@@ -86,11 +88,22 @@ def inside(value: Any, depth: int = 8) -> Iterator[torch.Tensor]:
     if isinstance(value, torch.Tensor):
         yield value
     elif depth and isinstance(value, (list, tuple, dict)):
+        if type(value) in (list, tuple, dict) and len(value) > LONG and is_plain_data(value):
+            return
         for item in dict.values(value) if isinstance(value, dict) else value:
             if type(item) is torch.Tensor:
                 yield item
             elif type(item) not in ATOMS:
                 yield from inside(item, depth - 1)
+
+
+def is_plain_data(value: Any, depth: int = 3) -> bool:
+    """As a vocabulary or a list of edges is, by its first and last items. A whole walk may cost more than a call."""
+    if not depth or not isinstance(value, (list, tuple, dict)):
+        return type(value) in ATOMS
+    items = dict.values(value) if isinstance(value, dict) else value
+    ends = itertools.chain(itertools.islice(items, 8), itertools.islice(reversed(items), 1))
+    return all(is_plain_data(item, depth - 1) for item in ends)
 
 
 def mapped(value: Any, change: Callable[[Any], Any]) -> Any:

@@ -1,12 +1,17 @@
-"""Whether memory in this process can still be read, without touching it."""
+"""What can be told of host memory by its address, without touching it."""
 
 from __future__ import annotations
 
+import contextlib
 import ctypes
 import errno
 import functools
+import gc
+import itertools
 import mmap
+import operator
 import sys
+from pathlib import Path
 from typing import Any
 
 _MS_ASYNC = 1  # With this, msync only tests the range.
@@ -32,3 +37,31 @@ def are_readable(start: int, size: int) -> bool:
         _fails("msync", start, end, _MS_ASYNC, errno.ENOMEM)
         or _fails("madvise", end - 1, end, _MADV_POPULATE_READ, errno.EFAULT)
     )
+
+
+def is_from_a_file(address: int) -> bool:
+    """Shared memory has one too."""
+    with contextlib.suppress(OSError):
+        for line in Path("/proc/self/maps").read_bytes().splitlines():
+            span, _, _, _, inode = line.split()[:5]
+            start, end = (int(part, 16) for part in span.split(b"-"))
+            if start <= address < end:
+                return inode != b"0"
+    return False
+
+
+def is_exported(address: int) -> bool:
+    """By a bytearray, say, which cannot be resized while NumPy has a view of it."""
+    numpy = sys.modules.get("numpy")
+    for view in _memoryviews():
+        with contextlib.suppress(ValueError, BufferError):  # It is released, or has gaps.
+            if numpy and 0 <= address - numpy.frombuffer(view, "u1").ctypes.data < view.nbytes:
+                return True
+    return False
+
+
+def _memoryviews() -> list[memoryview]:
+    """All within the last call: a thread that ran meanwhile could fail on a tuple that it was still building."""
+    everything = itertools.chain.from_iterable(itertools.starmap(gc.get_objects, [()]))
+    groups = filter(operator.methodcaller("__contains__", memoryview), itertools.groupby(everything, type))
+    return list(itertools.chain.from_iterable(map(operator.itemgetter(1), groups)))

@@ -10,11 +10,10 @@ from typing import Any
 
 import torch
 
-from ...core.tensors import ATOMS
+from ...core.tensors import ATOMS, LONG, is_plain_data
 
 MAX_DEPTH = 6
 MAX_ITEMS = 2048
-MAX_ARRAY_BYTES = 64 << 10
 
 
 class Placeholder:
@@ -44,14 +43,14 @@ def _is_plain_object(value: Any) -> bool:
     return copyable and not callable(value) and len(value.__dict__) <= 32
 
 
-def _whole(value: Any) -> Any:
+def _whole(value: Any, hold_array: Callable[[Any], Any]) -> Any:
     """For what is not taken apart. It may be a file, a buffer or just large, so it must end with the program's use."""
     numpy = sys.modules.get("numpy")
-    if numpy and isinstance(value, (numpy.ndarray, numpy.void)) and value.nbytes <= MAX_ARRAY_BYTES:
-        return value.copy()
+    if isinstance(value, torch.UntypedStorage) or (numpy and isinstance(value, (numpy.ndarray, numpy.void))):
+        held = hold_array(value)
+        return _Weak(value) if held is None and type(value).__weakrefoffset__ else held
     if isinstance(value, (list, tuple, dict)):
-        first = next(iter(dict.values(value) if isinstance(value, dict) else value), None)
-        return value if type(first) in ATOMS else None
+        return value if is_plain_data(value) else None
     if callable(value) or isinstance(value, (torch.Generator, torch.ScriptObject, set, frozenset)):
         return value
     return _Weak(value) if type(value).__weakrefoffset__ else value
@@ -67,29 +66,31 @@ def referents(template: Any) -> Iterator[Any]:
             yield from referents(item)
 
 
-def take_apart(value: Any, stand_for: Callable[[torch.Tensor], Placeholder], depth: int = 0) -> Any:
+def take_apart(
+    value: Any, stand_for: Callable[[torch.Tensor], Placeholder], hold_array: Callable[[Any], Any], depth: int = 0
+) -> Any:
     kind = type(value)
     if kind in ATOMS:
         return value
     if isinstance(value, torch.Tensor):
         return stand_for(value)
-    if depth >= MAX_DEPTH:
-        return _whole(value)
+    if depth >= MAX_DEPTH or (kind in (list, tuple, dict) and len(value) > LONG and is_plain_data(value)):
+        return _whole(value, hold_array)
     depth += 1
     if isinstance(value, (list, tuple)):
         if len(value) > MAX_ITEMS:
-            return _whole(value)
-        parts = [item if type(item) in ATOMS else take_apart(item, stand_for, depth) for item in value]
+            return _whole(value, hold_array)
+        parts = [item if type(item) in ATOMS else take_apart(item, stand_for, hold_array, depth) for item in value]
         return _Container(kind, parts, None)
     if kind is dict and not value:
         return _NO_KEYWORDS
     items = attributes = None
     if isinstance(value, dict) and dict.__len__(value) <= MAX_ITEMS:
-        items = {key: take_apart(item, stand_for, depth) for key, item in dict.items(value)}
+        items = {key: take_apart(item, stand_for, hold_array, depth) for key, item in dict.items(value)}
     elif not _is_plain_object(value):
-        return _whole(value)
+        return _whole(value, hold_array)
     if hasattr(value, "__dict__"):
-        attributes = {name: take_apart(item, stand_for, depth + 1) for name, item in vars(value).items()}
+        attributes = {name: take_apart(item, stand_for, hold_array, depth + 1) for name, item in vars(value).items()}
     return _Container(kind, items, attributes)
 
 

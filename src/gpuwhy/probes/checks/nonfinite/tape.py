@@ -6,6 +6,7 @@ what came from outside, and of that only a little.
 
 from __future__ import annotations
 
+import sys
 import weakref
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any
@@ -150,7 +151,7 @@ class Tape:
                 source.held = self._keepable(source, tensor)
             return Use(source, tensor.requires_grad)
 
-        entry.arguments = arguments.take_apart((args, kwargs), use)
+        entry.arguments = arguments.take_apart((args, kwargs), use, self._hold_array)
         self.entries.append(entry)
         self.length += CALL_LENGTH if entry.info is None else 1
         if entry.model is not None:
@@ -166,8 +167,6 @@ class Tape:
 
     def complete(self, entry: Entry, outputs: Iterable[torch.Tensor]) -> None:
         entry.outputs = []
-        if self._borrowed and self._moves_what_is_not_kept(entry):
-            return  # Its results will count as given, and be held in its place.
         for tensor in outputs:
             made = Source(tensor, entry)
             made.is_old = any(source.is_old and source.address == made.address for source in entry.inputs)
@@ -243,26 +242,35 @@ class Tape:
         return source.held is not None
 
     def _keepable(self, source: Source, tensor: torch.Tensor) -> torch.Tensor | None:
-        if tensor.is_cuda:
+        if tensor.is_cuda or not (borrowed.is_borrowed(tensor) or self._lacks_shared_room(source, tensor)):
             return tensor.detach()
         address, storage = source.address, tensor.untyped_storage()
-        if borrowed.is_borrowed(tensor):
-            is_new = address not in self._borrowed and address not in self._lasting
-            self._borrowed[address] = source.storage
-            if is_new and storage.nbytes() <= MAX_COPIED_BYTES:
-                self.copies[address] = tensors.bytes_of(storage).clone()
-            copy = self.copies.get(address)
-            return None if copy is None else tensors.view_of(copy.untyped_storage(), source.geometry)
-        if storage.is_shared() and address not in self._held:
-            if (size := max(storage.nbytes(), LEAST_SHARED_BYTES)) > self._shared_room:
-                self._borrowed[address] = source.storage
-                return None
-            self._shared_room -= size
-        return tensor.detach()
+        is_new = address not in self._borrowed and address not in self._lasting
+        self._borrowed[address] = source.storage
+        if is_new and storage.nbytes() <= MAX_COPIED_BYTES:
+            self.copies[address] = tensors.bytes_of(storage).clone()
+        copy = self.copies.get(address)
+        return None if copy is None else tensors.view_of(copy.untyped_storage(), source.geometry)
 
-    def _moves_what_is_not_kept(self, entry: Entry) -> bool:
-        """As the copy of a large NumPy batch to the GPU does."""
-        if entry.info is None or entry.info.stem not in ("to_copy", "clone"):
-            return False
-        address = entry.inputs[0].address if entry.inputs else None
-        return address in self._borrowed and address not in self.copies and address not in self._lasting
+    def _lacks_shared_room(self, source: Source, tensor: torch.Tensor) -> bool:
+        if source.address in self._held or not tensor.untyped_storage().is_shared():
+            return source.address in self._borrowed
+        self._shared_room -= max(tensor.untyped_storage().nbytes(), LEAST_SHARED_BYTES)
+        return self._shared_room < 0
+
+    def _hold_array(self, array: Any) -> Any:
+        """None if there is no room. One that views another kind of buffer is copied."""
+        if isinstance(array, torch.UntypedStorage):  # As torch.load gives to `set_`.
+            values = tensors.bytes_of(array)
+            is_held = tensors.has_memory(values) and self._hold(source := Source(values, None), values)
+            return source.held.untyped_storage() if is_held and source.held is not None else None
+        owner = array
+        while isinstance(owner.base, sys.modules["numpy"].ndarray):
+            owner = owner.base
+        is_own = owner.base is None
+        size = array.nbytes if not is_own else 0 if id(owner) in self._held else owner.nbytes
+        if size > min(self._budgets[False], MAX_HELD_HOST_BYTES if is_own else MAX_COPIED_BYTES):
+            return None
+        self._budgets[False] -= size
+        self._held |= {id(owner)} if is_own else set()
+        return array if is_own else array.copy()

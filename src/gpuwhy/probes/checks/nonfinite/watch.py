@@ -74,7 +74,7 @@ class Watch(Thread):
         )
         if may_trace and self.process.traces.wants(key, entry.signature):
             inputs: list[Any] = []
-            arguments.take_apart((call.args, call.kwargs), inputs.append)  # type: ignore[arg-type]
+            arguments.take_apart((call.args, call.kwargs), inputs.append, lambda _: None)  # type: ignore[arg-type]
             self._recorder = Recorder(entry.signature, call.callee, inputs)
             self.context.observe(self, ALL_OPERATORS)
 

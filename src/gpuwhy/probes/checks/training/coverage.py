@@ -19,7 +19,7 @@ from ...runtime import crashes, journal
 from .ledger import TrainingCheck, is_sampled, norms_of, spread, values_of
 from .places import Place, places_of
 
-FIRST_CENSUS = 8
+FIRST_CENSUS, EAGER_CENSUSES = 8, 8
 MAX_WALKED_NODES = 50_000
 MAX_MEASURED = 512
 MAX_GROUPS = 16
@@ -46,7 +46,7 @@ class CoverageCheck(TrainingCheck):
         self._reached = IdentityTable[float]()  # Weights in no optimizer, each with its norm when it was first seen.
         self._norms = IdentityTable[float]()  # The same for those that get no gradient.
         self._firsts = IdentityTable[float]()  # And for a few of each optimizer's.
-        self._passes = self._all_passes = self._updates = self._trial = 0
+        self._passes = self._all_passes = self._updates = self._trial = self._news_at = self._censuses = 0
         self._backward_at: Site | None = None
         self._cleared_at: Site | None = None
         self._last: Any = None  # The optimizer that stepped last, weakly.
@@ -103,7 +103,7 @@ class CoverageCheck(TrainingCheck):
                 if updates > FIRST_CENSUS:
                     entry.flat.discard(weight)
                     entry.has_fed = True
-                self._has_news = self._has_written
+                self._has_news, self._news_at = self._has_written, self._updates + 1
         self._has_news |= self._has_written and entry.groups != len(optimizer.param_groups)
         entry.groups, self._last = len(optimizer.param_groups), internals.TensorRef(optimizer)
         if not is_sampled(updates):
@@ -124,7 +124,10 @@ class CoverageCheck(TrainingCheck):
     def after_update(self, context: Context, update: Update) -> None:
         self._updates += 1
         updates = self.ledger.of(update.optimizer).updates
-        if updates == FIRST_CENSUS // 2 or (updates >= FIRST_CENSUS and (self._has_news or is_sampled(updates))):
+        # Among thousands of experts, each step may bring a first gradient, so a census waits for a pause in those.
+        has_news = self._has_news and (self._news_at < self._updates or self._censuses < EAGER_CENSUSES)
+        if updates == FIRST_CENSUS // 2 or (updates >= FIRST_CENSUS and (has_news or is_sampled(updates))):
+            self._censuses += 1
             self._census(context)
 
     def close(self, context: Context) -> None:
