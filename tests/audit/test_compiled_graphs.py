@@ -101,11 +101,11 @@ def test_right_graphs_are_quiet_and_run_as_they_would(runner):
 @pytest.mark.parametrize("slow_pass", ["forward", "backward"])
 def test_an_eager_form_that_is_too_slow_is_cut_off_and_tried_again(runner, slow_pass):
     source = f"""
-        import gc, time, types
+        import gc
         from gpuwhy.probes.checks.audit.compiled import eager
         products = iter(range(1000))
         is_late = lambda: next(products) == {{"forward": 0, "backward": 2}}["{slow_pass}"]
-        eager.time = types.SimpleNamespace(monotonic=lambda: math.inf if is_late() else 0)
+        eager.monotonic = lambda: math.inf if is_late() else 0
         model = torch.compile(nn.Sequential(nn.Linear(8, 8), nn.ReLU(), nn.Linear(8, 1)).to(device))
         train(model, lambda step: model(randn(4, 8)).sum(), 2)
         gc.collect()

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import contextlib
 import threading
-import time
 import weakref
 from collections.abc import Callable, Iterator
+from time import monotonic, sleep
 from typing import Any
 
 import torch
@@ -192,7 +192,7 @@ class Session:
 
     def _is_device_stuck(self, context: Context) -> bool:
         """Whether a read might never return, behind a kernel or a collective. This also notices a failed device."""
-        deadline = time.monotonic() + DEVICE_WAIT_SECONDS
+        deadline = monotonic() + DEVICE_WAIT_SECONDS
         try:
             for device in [] if self.device_failed else internals.devices_in_use():
                 with self.hidden():
@@ -201,10 +201,10 @@ class Session:
                     stream = torch.cuda.current_stream(device)
                     queued = None if stream.query() else stream.record_event()  # Other threads may go on launching.
                     while queued is not None and not queued.query():
-                        if time.monotonic() > deadline:
+                        if monotonic() > deadline:
                             self._overdue = queued
                             return True
-                        time.sleep(0.002)
+                        sleep(0.002)
         except RuntimeError as error:
             self.device_failed = True
             journal.write(events.DeviceFailed, message=str(error).partition("\n")[0])

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-import time
+from time import monotonic
 
 import torch
 
@@ -18,9 +18,9 @@ _known: dict[torch.device, tuple[float, int]] = {}
 def spare(device: torch.device) -> int:
     """In bytes."""
     asked, answer = _known.get(device, (0.0, 0))
-    if time.monotonic() - asked > FRESH_SECONDS:
+    if monotonic() - asked > FRESH_SECONDS:
         answer = _on_gpu(device.index) if device.type == "cuda" else host_memory.spare()
-        _known[device] = time.monotonic(), answer
+        _known[device] = monotonic(), answer
     return answer
 
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import os
+from pathlib import Path
 
 SHARE = 1 / 4
 _CGROUP_FILES = (("memory.max", "memory.current"), ("memory/memory.limit_in_bytes", "memory/memory.usage_in_bytes"))
@@ -35,5 +36,4 @@ def available() -> int:
 
 
 def _read(path: str) -> str:
-    with open(path) as file:
-        return file.read()
+    return Path(path).read_text()  # Tests often mock the built-in open.

@@ -6,8 +6,8 @@ import json
 import math
 import os
 import sys
-import time
 from collections.abc import Callable
+from time import time
 from typing import Any, ParamSpec
 
 from ...format import events
@@ -72,9 +72,9 @@ def write(kind: Callable[Fields, events.Event], /, *_: Fields.args, **fields: Fi
     reserve = (event, fields.get("thread") is True)  # Crashes of threads must leave room for that of the process.
     if _past_the_limit.get(reserve, 0) > RESERVE_BYTES:
         return
-    line = encode({"event": event, "time": time.time(), **fields}) + b"\n"
+    line = encode({"event": event, "time": time(), **fields}) + b"\n"
     if _past_the_limit or _written + len(line) > MAX_BYTES:
-        notice = b"" if _past_the_limit else encode({"event": "journal-full", "time": time.time()}) + b"\n"
+        notice = b"" if _past_the_limit else encode({"event": "journal-full", "time": time()}) + b"\n"
         _past_the_limit[reserve] = _past_the_limit.get(reserve, 0) + len(line)
         line = notice + line * (len(line) < MAX_EVENT_BYTES and _written < HARD_LIMIT_BYTES)
     if _written and _folder and not _exists(os.path.join(_folder, f"{name}.jsonl"), os.F_OK):

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-import time
+from time import monotonic
 
 from ....format.settings import Settings
 from . import summary
@@ -22,7 +22,7 @@ class Budget:
         self.first = settings.skip or 0
         self._steps = settings.steps
         self._end = self.first + (settings.steps or MAX_STEPS)
-        self._started = time.monotonic()
+        self._started = monotonic()
         self._values = 0
         self._window_seconds = self._summary_seconds = 0.0
 
@@ -34,7 +34,7 @@ class Budget:
         return self.has_graph(step) or summary.is_kept(step, EVERY_SUMMARY_UNTIL)
 
     def is_detailed(self, step: int) -> bool:
-        has_time = self._summary_seconds < SUMMARY_SECONDS + SUMMARY_SHARE * (time.monotonic() - self._started)
+        has_time = self._summary_seconds < SUMMARY_SECONDS + SUMMARY_SHARE * (monotonic() - self._started)
         return self.has_graph(step) or (has_time and summary.is_kept(step, EVERY_DETAIL_UNTIL))
 
     def spend(self, step: int, values: int, seconds: float) -> None:

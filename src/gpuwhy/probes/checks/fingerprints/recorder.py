@@ -5,8 +5,8 @@ from __future__ import annotations
 import contextlib
 import sys
 import threading
-import time
 from collections.abc import Iterator
+from time import perf_counter
 
 import torch
 
@@ -50,9 +50,9 @@ class Recorder:
     @contextlib.contextmanager
     def working(self) -> Iterator[None]:
         with self._lock:
-            started = time.perf_counter()
+            started = perf_counter()
             yield
-            self._seconds += time.perf_counter() - started
+            self._seconds += perf_counter() - started
 
     def wants_operators(self) -> bool:
         """Also where the next step has a graph, since a model without modules begins it with an operator."""

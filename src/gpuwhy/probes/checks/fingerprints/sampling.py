@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-import time
 from collections import Counter
+from time import perf_counter
 from typing import Any
 
 from ...core import execution, tensors
@@ -52,11 +52,11 @@ class Sampler:
     def check(
         self, sample: Sample, invocation: Invocation, precision: str, length: int, limit: float
     ) -> dict[str, Any] | None:
-        started, name, outcomes = time.perf_counter(), invocation.info.name, []
+        started, name, outcomes = perf_counter(), invocation.info.name, []
         with reference.attempt(), execution.isolated(is_alone=False):
             subjects = sample.subjects(invocation)
             outcomes = [reference.check(subject, name, precision, length, limit) for subject, _ in subjects]
-        self.seconds += time.perf_counter() - started
+        self.seconds += perf_counter() - started
         outcome = max(filter(None, outcomes), key=lambda one: ("wrong" in one, one["error"]), default=None)
         if outcome is not None:
             self.checked += 1

@@ -6,8 +6,8 @@ import array
 import json
 import struct
 import sys
-import time
 import zlib
+from time import monotonic
 from typing import Any
 
 import torch
@@ -28,12 +28,12 @@ class Writer:
         self.written = 0
         self._steps: list[dict[str, Any]] = []
         self._values = self._files = 0
-        self._started = self._flushed = time.monotonic()
+        self._started = self._flushed = monotonic()
 
     def add(self, step: dict[str, Any]) -> None:
         self._steps.append(step)
         self._values += len(step.get("graph", {}).get("values", ())) + 10
-        now, number = time.monotonic(), step["step"]
+        now, number = monotonic(), step["step"]
         is_due = now - self._flushed > max(SHORTEST_SECONDS, (now - self._started) / 30)
         # The powers of two keep half of a short run that is killed.
         if is_due or self._values > MAX_WAITING_VALUES or number & (number - 1) == 0:
@@ -44,7 +44,7 @@ class Writer:
         if not steps:
             return
         content = _encode(steps)
-        self._flushed = time.monotonic()
+        self._flushed = monotonic()
         if len(content) > MAX_FILE_BYTES or self.written + len(content) > MAX_BYTES:
             journal.blind_spot("Some steps: their fingerprints passed the size limit of a record.")
             return

@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 import mmap
 import os
-import time
+from time import perf_counter, thread_time, time
 from typing import Any
 
 from ....format import heartbeat
@@ -43,17 +43,17 @@ class HeartbeatCheck(Check):
         self._loss = loss
 
     def before_update(self, context: Context, update: Update) -> None:
-        self._update_began = time.perf_counter()
+        self._update_began = perf_counter()
 
     def after_update(self, context: Context, update: Update) -> None:
-        self._update_seconds += time.perf_counter() - self._update_began if self._update_began else 0.0
+        self._update_seconds += perf_counter() - self._update_began if self._update_began else 0.0
         self._update_began = 0.0
 
     def after_step(self, context: Context) -> None:
-        now, last = time.time(), self._times[0]
+        now, last = time(), self._times[0]
         if last:
             self._pace += (now - last - self._pace) * (0.1 if self._pace else 1)
-        self._step, self._trains, self._times = context.step, context.clock.trains, (now, time.thread_time())
+        self._step, self._trains, self._times = context.step, context.clock.trains, (now, thread_time())
         self._beat()
 
     def _beat(self, progress: int = 1) -> None:

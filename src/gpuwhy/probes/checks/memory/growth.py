@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import mmap
-import time
+from pathlib import Path
+from time import monotonic
 from typing import Any
 
 from ....format import events, trends
@@ -16,8 +17,7 @@ FIRST_SEARCH_BYTES, GROWTH = 48 << 20, 2
 
 def host_bytes() -> int:
     """Without mapped files and shared memory."""
-    with open("/proc/self/statm", "rb") as file:
-        _, resident, shared, *_ = map(int, file.read().split())
+    _, resident, shared, *_ = map(int, Path("/proc/self/statm").read_bytes().split())
     return (resident - shared) * mmap.PAGESIZE
 
 
@@ -29,7 +29,7 @@ class Growth:
         self._holder: dict[str, Any] | None = None
 
     def note(self, step: int, used: int, size: int, trains: bool) -> None:
-        self._series.add([step, used, round(time.monotonic(), 3), size])
+        self._series.add([step, used, round(monotonic(), 3), size])
         rows = self._series.rows
         if rows and used - rows[0][1] >= self._due and trends.keeps_growing([row[1] for row in rows]):
             self._due, found = (used - rows[0][1]) * (GROWTH if self._first else 1.2), holders()

@@ -4,10 +4,10 @@ from __future__ import annotations
 
 import math
 import statistics
-import time
 from array import array
 from collections import deque
 from collections.abc import Sequence
+from time import monotonic
 from typing import Any, NamedTuple
 
 from ...runtime import journal
@@ -31,7 +31,7 @@ class History:
         self._older: list[Step] = []
         self._stride = 1
         self._retired = 0
-        self._saved_at = time.monotonic()
+        self._saved_at = monotonic()
         self.steps = 0
 
     def add(self, step: int, loss: float | None, parameters: tuple[int, ...], norms: Sequence[float]) -> None:
@@ -41,11 +41,11 @@ class History:
         self._recent.append(Step(step, loss, math.hypot(*norms), parameters, array("d", norms)))
         if len(self._recent) > RECENT_STEPS:
             self._retire(self._recent.popleft())
-        if time.monotonic() - self._saved_at > SAVE_EVERY_SECONDS:
+        if monotonic() - self._saved_at > SAVE_EVERY_SECONDS:
             self.save()
 
     def save(self) -> None:
-        self._saved_at = time.monotonic()
+        self._saved_at = monotonic()
         if self._recent:
             rows = [step[:3] for step in (*self._older, *self._recent)]
             journal.save_file("history.json", journal.encode({"columns": ["step", "loss", "gradient"], "rows": rows}))

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import contextlib
-import time
+from time import monotonic, sleep
 from typing import Any
 
 import torch
@@ -26,9 +26,9 @@ def place_event(device: int) -> Any:
 
 
 def await_event(event: Any) -> None:
-    deadline = time.monotonic() + PATIENCE_SECONDS
-    while not event.query() and time.monotonic() < deadline:
-        time.sleep(0.0005)
+    deadline = monotonic() + PATIENCE_SECONDS
+    while not event.query() and monotonic() < deadline:
+        sleep(0.0005)
 
 
 def await_queued_work() -> None:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 import threading
-import time
+from time import perf_counter_ns
 from typing import Any
 
 import torch
@@ -113,8 +113,8 @@ def _python_call_ns() -> float:
 
     best = float("inf")
     for _ in range(_SPEED_ROUNDS):
-        start = time.perf_counter_ns()
+        start = perf_counter_ns()
         for _ in range(_SPEED_CALLS):
             nothing()
-        best = min(best, time.perf_counter_ns() - start)
+        best = min(best, perf_counter_ns() - start)
     return round(best / _SPEED_CALLS, 1)

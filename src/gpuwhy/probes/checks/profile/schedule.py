@@ -4,9 +4,8 @@ from __future__ import annotations
 
 import sys
 import threading
-import time
 from collections.abc import Callable
-from time import monotonic_ns
+from time import monotonic_ns, time
 from typing import Any
 
 import torch
@@ -192,7 +191,7 @@ class Schedule:
         if unobserved is not None:
             journal.write(events.Unobserved, steps_ns=[] if self._timer.has_yielded else unobserved.durations_ns())
         expected = PRIORITIES["optimizer" if self._session.optimizers or leader.kind == "optimizer" else "model"]
-        to_wall = time.time() - monotonic_ns() / 1e9
+        to_wall = time() - monotonic_ns() / 1e9
         first, last = (moment / 1e9 + to_wall for moment in (leader.first, leader.last))
         journal.write(
             events.Loop,

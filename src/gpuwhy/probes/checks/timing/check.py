@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import collections
-import time
+from time import perf_counter, time
 from typing import Any
 
 import torch
@@ -123,13 +123,13 @@ class TimingCheck(Check):
     def _owns(self, context: Context) -> bool:
         """A thread that only fetches batches for another has no claim."""
         if self._owner is None and (context.computes or context.clock.trains):
-            self._owner, self._began, self._since = context, time.time(), time.perf_counter()
+            self._owner, self._began, self._since = context, time(), perf_counter()
             self._part = "training" if context.clock.trains else "undecided"
         return context is self._owner
 
     def _switch(self, part: str) -> float:
         """Returns how long the last part took."""
-        now = time.perf_counter()
+        now = perf_counter()
         seconds, self._since = now - self._since, now
         self._parts[self._part] += seconds
         self._part = part

@@ -5,7 +5,7 @@ from __future__ import annotations
 import itertools
 import random
 import sys
-import time
+from time import perf_counter
 from typing import Any
 
 import torch
@@ -80,7 +80,7 @@ class TrialCheck(Check):
         if self._is_done:
             return
         on_gpu = bool(internals.devices_in_use())
-        self._marks.append((time.perf_counter(), _event() if on_gpu else None))
+        self._marks.append((perf_counter(), _event() if on_gpu else None))
         count = len(self._marks)
         self._began = self._marks[-1][0] if count <= WARM_UP else self._began
         seconds, wanted = self._marks[-1][0] - self._began, self._session.settings.steps

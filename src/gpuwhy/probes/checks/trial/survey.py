@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-import time
 from collections.abc import Callable
+from time import perf_counter
 from typing import Any
 
 import torch
@@ -38,11 +38,11 @@ class Survey:
         return not self._seen.get(module) and self._seen.set(module, True)
 
     def before_fetch(self, context: Context, iterator: Any) -> None:
-        self._since = time.perf_counter()
+        self._since = perf_counter()
         self._loader = self._loaders.get(id(loaders.describe(iterator).dataset())) or self._loader
 
     def after_fetch(self) -> None:
-        self._waits.append(time.perf_counter() - self._since)
+        self._waits.append(perf_counter() - self._since)
 
     def note_optimizer(self, context: Context, optimizer: Any) -> None:
         if modules.can_fuse(optimizer) and not optimizer.defaults["fused"] and self._optimizer is None:

@@ -5,8 +5,8 @@ from __future__ import annotations
 import functools
 import math
 import re
-import time
 from collections.abc import Iterator
+from time import monotonic
 from typing import Any
 
 import torch
@@ -147,7 +147,7 @@ class Eager(torch.fx.Interpreter):
 
 
 def _check_time(deadline: float, *_: Any) -> None:
-    if time.monotonic() > deadline:
+    if monotonic() > deadline:
         raise OutOfTime
 
 

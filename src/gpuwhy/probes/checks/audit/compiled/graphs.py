@@ -6,10 +6,10 @@ A backward graph is compiled for the way in which it is first run, so the progra
 from __future__ import annotations
 
 import contextlib
-import time
 import weakref
 from collections.abc import Iterator
 from dataclasses import dataclass, field
+from time import monotonic
 from typing import Any
 
 import torch
@@ -153,7 +153,7 @@ class GraphAudit:
                 raise Unfit("there was no room for its eager form")
             with execution.isolated(is_alone=True), execution.borrowed_generators(), _without_benchmark():
                 compiled, seconds = self._run_compiled(context, pending)
-                deadline = time.monotonic() + max(self.budget.left() + OVERRUN_SECONDS, LEAST_CALLS * seconds)
+                deadline = monotonic() + max(self.budget.left() + OVERRUN_SECONDS, LEAST_CALLS * seconds)
                 with self.budget.spending():
                     comparison = Comparison(graph, inputs, compiled, fits_wide, deadline)
                 if comparison.gaps:
@@ -163,11 +163,11 @@ class GraphAudit:
 
     def _run_compiled(self, context: Context, pending: _Pending) -> tuple[Outcome, float]:
         """Also its time, without the audit of its kernels, which the operators' budget pays for."""
-        started, spent = time.monotonic(), self._operators.budget.spent
+        started, spent = monotonic(), self._operators.budget.spent
         with _Kernels(self._operators, context, pending).context.entered():
             compiled = outcome_of(pending.graph.function, pending.inputs)
         outcomes.norms([*compiled.values()][-1:])  # It waits for the GPU.
-        seconds = time.monotonic() - started - (self._operators.budget.spent - spent)
+        seconds = monotonic() - started - (self._operators.budget.spent - spent)
         self.budget.spent += seconds
         return compiled, seconds
 

@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import functools
-import time
 from dataclasses import replace
+from time import monotonic
 from typing import Any
 
 import torch
@@ -32,7 +32,7 @@ _SWITCHES: dict[str, Any] = {
 
 def trials(graph: Graph, inputs: Inputs, comparison: Comparison, key: Key) -> dict[str, float | None]:
     """The error of each. The search ends with the first switch that helps."""
-    deadline, gap = time.monotonic() + SECONDS, comparison.gaps[key]
+    deadline, gap = monotonic() + SECONDS, comparison.gaps[key]
 
     def error_of(**how: Any) -> float | None:
         try:
@@ -47,7 +47,7 @@ def trials(graph: Graph, inputs: Inputs, comparison: Comparison, key: Key) -> di
     found = {"again": error_of(options=graph.options), "aot_eager": error_of(backend="aot_eager")}
     on_gpu = any(tensor.is_cuda for tensor in inputs.tensors())
     for name, value in _SWITCHES.items() if is_wrong(found["again"]) and not is_wrong(found["aot_eager"]) else ():
-        if time.monotonic() < deadline and compiler.has_option(name) and (on_gpu or "triton" not in name):
+        if monotonic() < deadline and compiler.has_option(name) and (on_gpu or "triton" not in name):
             error = found[f"{name}={value}"] = error_of(options={**graph.options, name: value})
             if error is not None and not is_wrong(error):
                 break
