@@ -103,6 +103,8 @@ def test_an_eager_form_that_is_too_slow_is_cut_off_and_tried_again(runner, slow_
     source = f"""
         import gc
         from gpuwhy.probes.checks.audit.compiled import eager
+        from gpuwhy.probes.checks.audit.budget import Budget
+        Budget.left = lambda _: 60
         products = iter(range(1000))
         is_late = lambda: next(products) == {{"forward": 0, "backward": 2}}["{slow_pass}"]
         eager.monotonic = lambda: math.inf if is_late() else 0

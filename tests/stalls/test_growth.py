@@ -3,6 +3,7 @@
 import types
 
 import pytest
+import torch
 from hypothesis import given
 from hypothesis import strategies as st
 from twins import check_correct, check_twins, program
@@ -10,6 +11,8 @@ from twins import check_correct, check_twins, program
 from gpuwhy.format import trends
 from gpuwhy.format.heartbeat import Beat
 from gpuwhy.launch.watchdog import pace
+from gpuwhy.probes.core.check import Call
+from gpuwhy.probes.core.signatures import CallSignatures
 from gpuwhy.rules import memory_growth, slowdown
 
 LOOP = """
@@ -165,3 +168,10 @@ def test_a_thinned_series_tells_steady_growth_from_growth_that_ends(count, share
         for step in range(count):
             series.add(min(step, limit))
         assert len(series.rows) <= 64 and trends.keeps_growing(series.rows) == grows
+
+
+def test_a_growing_horizon_counts_as_more_work():
+    signatures, model = CallSignatures(), torch.nn.Linear(4, 1)
+    for horizon in (1, 5):
+        signatures.note(Call("module", model, (torch.ones(2, 4), horizon), {}))
+    assert signatures.work == 8 + 40

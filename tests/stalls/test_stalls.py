@@ -1,6 +1,7 @@
 """The supervisor names what a stalled job waits for."""
 
 import os
+import subprocess
 import time
 
 import pytest

@@ -96,7 +96,7 @@ class CallSignatures:
             self._recent.append((mode, shape))
             self.last_size = sum(map(torch.Size.numel, shape))
             counts = (one for one in (*call.args, *call.kwargs.values()) if type(one) is int)  # Such as a horizon.
-            self.work += self.last_size * min(max((1, *counts)), MAX_COUNT)
+            self.work = (self.work + self.last_size * min(max((1, *counts)), MAX_COUNT)) % (1 << 63)
         if shapes is not None and shape in shapes.known:
             shapes.stable_calls += 1
             return Novelty.KNOWN
