@@ -7,10 +7,10 @@ import numpy as np
 import pytest
 import torch
 
-from gpuwhy.probes.checks.nonfinite import tape
+from gpuwhy.probes.checks.nonfinite import held_inputs
 from gpuwhy.probes.core import borrowed, tensors
 
-LARGE = 2 * tape.MAX_COPIED_BYTES
+LARGE = 2 * held_inputs.MAX_COPIED_BYTES
 
 
 def test_which_memory_is_borrowed():
@@ -124,7 +124,7 @@ def test_weights_whose_file_is_cut_short_are_not_read(runner):
         "windows = torch.ones(1 << 16).unfold(0, 1 << 10, 1)\n"
         "for batch in torch.utils.data.DataLoader([windows], None): model(batch[:1, :4])",
         "import numpy as np\nclass Net(nn.Linear): forward = lambda self, frame: self.weight * frame.mean().item()\n"
-        "from gpuwhy.probes.checks.nonfinite import tape; tape.MAX_HELD_HOST_BYTES = 32 << 20\n"
+        "from gpuwhy.probes.checks.nonfinite import held_inputs; held_inputs.MAX_HOST_BYTES = 32 << 20\n"
         "train(model, lambda _: model(torch.ones(4)).sum(), 1)\n"
         "net = Net(1, 1)\nfor _ in range(64): net(np.ones(1 << 19))",
     ],

@@ -156,7 +156,7 @@ def test_the_calls_after_the_last_step_have_a_pace_of_their_own(monkeypatch, tra
     monkeypatch.setattr(pace.stacks, "busiest_lines", lambda pid, seconds: iter(()))
     for second, _ in zip(range(1, 30), pace.watch(job)):
         calls += 1000 // (second if slows else 1)
-        job.beats = {7: Beat(7, calls, 40 if trains else calls, trains, 8 * calls, 0, 0, 1.0, 1.0, 0.0, 0.0, 0.0)}
+        job.beats = {7: Beat(7, calls, 40 if trains else calls, trains, 8 * calls, 0, 0, 0, 1.0, 1.0, 0.0, 0.0, 0.0)}
         job.now, job.cpu_seconds = second, lambda pid: job.now
     assert {event["trains"] for event in written} == ({False} if slows else set())
 
@@ -170,8 +170,16 @@ def test_a_thinned_series_tells_steady_growth_from_growth_that_ends(count, share
         assert len(series.rows) <= 64 and trends.keeps_growing(series.rows) == grows
 
 
-def test_a_growing_horizon_counts_as_more_work():
+@pytest.mark.parametrize(("numbers", "is_in_model", "is_told"), [(9, True, False), (9, False, True), (1, True, True)])
+def test_a_growing_number_excuses_only_the_model(numbers, is_in_model, is_told):
+    line = {"site": {"file": "a.py", "line": 3}, "caller": None, "part": None, "share": 0.7, "is_in_model": is_in_model}
+    event = {"step": 88, "steps": [16] * 6, "seconds": [1, 1, 2, 3, 4, 5], "work": [1] * 6, "lost": 9, "time": 0}
+    event |= {"cpu": event["seconds"], "lines": [line], "numbers": [1] * 5 + [numbers]}
+    assert bool(slowdown._finding(event)) == is_told
+
+
+def test_a_calls_elements_and_numbers_are_counted_apart():
     signatures, model = CallSignatures(), torch.nn.Linear(4, 1)
     for horizon in (1, 5):
         signatures.note(Call("module", model, (torch.ones(2, 4), horizon), {}))
-    assert signatures.work == 8 + 40
+    assert (signatures.work, signatures.numbers) == (16, 6)

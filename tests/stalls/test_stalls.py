@@ -144,6 +144,6 @@ def test_progress_in_a_process_that_has_just_started_is_seen(tmp_path):
     job = Job(os.getpid(), tmp_path, Settings())
     job.refresh()
     with subprocess.Popen(["cat"], stdin=subprocess.PIPE) as child:
-        (tmp_path / f"process-{child.pid}-0.beat").write_bytes(heartbeat.LAYOUT.pack(child.pid, *[1] * 11))
+        (tmp_path / f"process-{child.pid}-0.beat").write_bytes(heartbeat.LAYOUT.pack(child.pid, *[1] * 12))
         job.refresh(in_full=True)
     assert job.beats[child.pid].progress == 1

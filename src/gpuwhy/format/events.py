@@ -747,6 +747,7 @@ class Slowed(Event):
     seconds: list[float]  # Of a step there.
     cpu: list[float]  # The part in which the thread ran.
     work: list[float]  # The elements that models were given in one.
+    numbers: NotRequired[list[float]]  # The sum of their whole-number arguments in one.
     updating: NotRequired[list[float]]  # The part that the optimizers took.
     lost: float  # Seconds, against the first pace.
     lines: list[Facts]  # The user's, each with its `share` of the time now.

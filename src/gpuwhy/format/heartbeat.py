@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 SUFFIX = "beat"
-LAYOUT = struct.Struct("<7q5d")
+LAYOUT = struct.Struct("<8q5d")
 
 
 class Beat(NamedTuple):
@@ -16,6 +16,7 @@ class Beat(NamedTuple):
     step: int
     trains: int
     work: int  # The elements that models have been given.
+    numbers: int  # The sum of their whole-number arguments, such as a horizon.
     empty_fetches: int  # In a row, from a DataLoader that had no batch.
     gpu_bytes: int
     stepped_at: float  # By the clock of the day.

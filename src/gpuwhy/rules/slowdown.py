@@ -9,7 +9,7 @@ six times as long. A line of the program's own counts only if the step has also 
 update, which is the same work throughout.
 
 Calls of a model outside training count once they have tripled. The line must lie outside the model, whose cache may
-rightly grow.
+rightly grow. So must it where the model is given a growing number, which may be a horizon.
 """
 
 from __future__ import annotations
@@ -64,6 +64,11 @@ def _finding(event: events.Slowed) -> Finding | None:
         line = line if line.get("part") == "loader" or has_core else None
     trains = event.get("trains", True)
     if line is None or not (trains or (line and not line["is_in_model"] and last >= LEAST_RATIO_IN_TORCH * first)):
+        return None
+    numbers = event.get("numbers", [0.0])
+    if numbers[-1] > MORE_WORK * numbers[0] and (
+        not line or line["is_in_model"] or line["part"] not in (None, "loader")
+    ):
         return None
     paces = ", ".join(f"{duration(s * 1e9)} (step {step:.0f})" for step, s in zip(event["steps"], event["seconds"]))
     ratios = ", ".join(f"{seconds / first:.1f}" for seconds in event["seconds"][1:])

@@ -56,8 +56,8 @@ def _follow(job: Job, read: Callable[[Job, Beat, Beat | None], tuple[Any, Beat]]
         firsts += [beat] * (len(firsts) < FIRST_READINGS)
         if len(series.rows) <= LEAST_READINGS:
             continue
-        names = ("stepped_at", "cpu_seconds", "work", "update_seconds")
-        seconds, cpu, work, updating = (_per_step(firsts, series.rows, name) for name in names)
+        names = ("stepped_at", "cpu_seconds", "work", "numbers", "update_seconds")
+        seconds, cpu, work, numbers, updating = (_per_step(firsts, series.rows, name) for name in names)
         setbacks = sum(one > later for one, later in itertools.combinations(seconds[1:], 2))
         if seconds[-1] < max(SLOWER * seconds[1], AGAIN * sampled_at, *seconds) or setbacks > MAX_SETBACKS:
             continue
@@ -66,7 +66,7 @@ def _follow(job: Job, read: Callable[[Job, Beat, Beat | None], tuple[Any, Beat]]
         lost = beat.stepped_at - firsts[0].stepped_at - seconds[0] * (beat.step - firsts[0].step)
         lines = yield from stacks.busiest_lines(pid, min(MAX_SECONDS, max(1, round(5 * seconds[-1]))))
         figures: Any = {"steps": steps, "seconds": seconds, "cpu": cpu, "work": work, "lost": lost, "lines": lines}
-        figures["updating"] = updating
+        figures |= {"numbers": numbers, "updating": updating}
         journal.write(events.Slowed, step=job.beats.get(pid, beat).step, trains=read is _of_steps, **figures)
 
 

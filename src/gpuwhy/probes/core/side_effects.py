@@ -17,6 +17,7 @@ from collections.abc import Iterator
 from types import FrameType, ModuleType
 from typing import Any
 
+from ..runtime import pages
 from .context import local
 
 MAX_SECONDS = 120
@@ -119,8 +120,7 @@ def _is_extension_of_torch(module: str | None) -> bool:
 
 def _has_mapped_a_file() -> bool:
     """Writing to one takes no call at all."""
-    with open("/proc/self/maps") as maps:
-        mapped = [line.split(maxsplit=5)[-1].strip() for line in maps if line.split()[1] == "rw-s"]
+    mapped = [path for _, permissions, path in pages.mapped_files() if permissions == "rw-s"]
     record = os.environ.get("GPUWHY_RECORD", "\0")
     return any(os.path.isfile(path) and not path.startswith(("/dev/", record)) for path in mapped)
 

@@ -15,7 +15,7 @@ from .check import Call
 from .operators import Invocation, OperatorInfo
 
 MAX_KNOWN = 20_000
-MAX_INPUTS, MAX_COUNT = 8, 4096
+MAX_INPUTS, MAX_NUMBER = 8, 1 << 24
 STABLE_CALLS = 8
 
 
@@ -70,7 +70,7 @@ class CallSignatures:
 
     def __init__(self) -> None:
         self._modes: dict[Any, _Shapes] = {}
-        self._count = self.work = self.last_size = 0
+        self._count = self.work = self.numbers = self.last_size = 0
         self._recent: collections.deque[tuple[Any, Any]] = collections.deque(maxlen=32)
 
     def last_and_usual(self) -> tuple[Any, Any] | None:
@@ -95,8 +95,10 @@ class CallSignatures:
         if call.kind != "module" or not isinstance(call.callee, internals.Loss):
             self._recent.append((mode, shape))
             self.last_size = sum(map(torch.Size.numel, shape))
-            counts = (one for one in (*call.args, *call.kwargs.values()) if type(one) is int)  # Such as a horizon.
-            self.work = (self.work + self.last_size * min(max((1, *counts)), MAX_COUNT)) % (1 << 63)
+            self.work = (self.work + self.last_size) % (1 << 63)
+            for one in (*call.args, *call.kwargs.values()):
+                if type(one) is int and 0 < one < MAX_NUMBER:
+                    self.numbers += one
         if shapes is not None and shape in shapes.known:
             shapes.stable_calls += 1
             return Novelty.KNOWN

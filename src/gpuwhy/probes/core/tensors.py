@@ -87,14 +87,16 @@ def inside(value: Any, depth: int = 8) -> Iterator[torch.Tensor]:
     """The tensors in nested lists, tuples and dicts. A subclass's own `values` is the program's code."""
     if isinstance(value, torch.Tensor):
         yield value
-    elif depth and isinstance(value, (list, tuple, dict)):
-        if type(value) in (list, tuple, dict) and len(value) > LONG and is_plain_data(value):
-            return
+    elif depth and isinstance(value, (list, tuple, dict)) and not is_long_plain_data(value):
         for item in dict.values(value) if isinstance(value, dict) else value:
             if type(item) is torch.Tensor:
                 yield item
             elif type(item) not in ATOMS:
                 yield from inside(item, depth - 1)
+
+
+def is_long_plain_data(value: Any) -> bool:
+    return type(value) in (list, tuple, dict) and len(value) > LONG and is_plain_data(value)
 
 
 def is_plain_data(value: Any, depth: int = 3) -> bool:

@@ -133,9 +133,17 @@ def _underflow(call: Call, inputs: list[torch.Tensor]) -> float:
 
 def _with_rounded_numbers(call: Call, results: list[Any], worst: int) -> float:
     """The error, if the kernel takes an exponent or a threshold in its tensors' dtype."""
-    dtype = results[worst].dtype
-    rounded = call.changed(lambda one: torch.tensor(one, device="cpu").to(dtype).item() if type(one) is float else one)
-    return distances(results, run(rounded.as_reference()))[0][worst]
+    moves = []
+
+    def round_number(value: Any) -> Any:
+        if type(value) is not float:
+            return value
+        rounded = torch.tensor(value, dtype=torch.float64, device="cpu").to(results[worst].dtype).item()
+        moves.append(rounded != value)
+        return rounded
+
+    rounded = call.changed(round_number)
+    return distances(results, run(rounded.as_reference()))[0][worst] if any(moves) else math.inf
 
 
 def _needs_equal_terms(call: Call, worst: int, limit: float) -> bool:

@@ -10,7 +10,9 @@ import gc
 import itertools
 import mmap
 import operator
+import os
 import sys
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
@@ -39,23 +41,26 @@ def are_readable(start: int, size: int) -> bool:
     )
 
 
+def mapped_files() -> Iterator[tuple[range, str, str]]:
+    """The addresses, permissions and path of each. Shared memory has a file too."""
+    for line in os.fsdecode(Path("/proc/self/maps").read_bytes()).split("\n")[:-1]:
+        span, permissions, _, _, inode, *path = line.split(maxsplit=5)
+        if inode != "0":
+            yield range(*(int(part, 16) for part in span.split("-"))), permissions, "".join(path)
+
+
 def is_from_a_file(address: int) -> bool:
-    """Shared memory has one too."""
     with contextlib.suppress(OSError):
-        for line in Path("/proc/self/maps").read_bytes().splitlines():
-            span, _, _, _, inode = line.split()[:5]
-            start, end = (int(part, 16) for part in span.split(b"-"))
-            if start <= address < end:
-                return inode != b"0"
+        return any(address in span for span, _, _ in mapped_files())
     return False
 
 
 def is_exported(address: int) -> bool:
     """By a bytearray, say, which cannot be resized while NumPy has a view of it."""
-    numpy = sys.modules.get("numpy")
-    for view in _memoryviews():
+    numpy: Any = sys.modules.get("numpy")
+    for view in _memoryviews() if numpy else ():
         with contextlib.suppress(ValueError, BufferError):  # It is released, or has gaps.
-            if numpy and 0 <= address - numpy.frombuffer(view, "u1").ctypes.data < view.nbytes:
+            if 0 <= address - numpy.frombuffer(view, "u1").ctypes.data < view.nbytes:
                 return True
     return False
 

@@ -60,8 +60,8 @@ class HeartbeatCheck(Check):
         self._progress += progress
         if self._memory is None:
             self._memory = self._map()
-        session = self._session
-        counts = (self._pid, self._progress, self._step, self._trains, session.signatures.work, self._empty)
+        session, calls = self._session, self._session.signatures
+        counts = (self._pid, self._progress, self._step, self._trains, calls.work, calls.numbers, self._empty)
         figures = (*self._times, self._loss, self._pace, self._update_seconds)
         heartbeat.LAYOUT.pack_into(self._memory, 0, *counts, session.gpu_bytes, *figures)
 

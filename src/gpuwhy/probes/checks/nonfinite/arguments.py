@@ -10,7 +10,7 @@ from typing import Any
 
 import torch
 
-from ...core.tensors import ATOMS, LONG, is_plain_data
+from ...core.tensors import ATOMS, is_long_plain_data, is_plain_data
 
 MAX_DEPTH = 6
 MAX_ITEMS = 2048
@@ -74,7 +74,7 @@ def take_apart(
         return value
     if isinstance(value, torch.Tensor):
         return stand_for(value)
-    if depth >= MAX_DEPTH or (kind in (list, tuple, dict) and len(value) > LONG and is_plain_data(value)):
+    if depth >= MAX_DEPTH or is_long_plain_data(value):
         return _whole(value, hold_array)
     depth += 1
     if isinstance(value, (list, tuple)):

@@ -6,27 +6,23 @@ what came from outside, and of that only a little.
 
 from __future__ import annotations
 
-import sys
 import weakref
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any
 
 import torch
 
-from ...core import borrowed, internals, tensors
+from ...core import internals, tensors
 from ...core.execution import RandomState
 from ...core.operators import OperatorInfo
 from ...runtime.sites import Site
 from . import arguments
+from .held_inputs import HeldInputs
 from .models import Key, Model
 from .provenance import Iteration
 
 MAX_LENGTH = 20_000
 CALL_LENGTH = 8  # A call holds about as much memory as this many operators.
-MAX_HELD_HOST_BYTES = 256 << 20
-MAX_HELD_DEVICE_BYTES = 16 << 20
-MAX_COPIED_BYTES = 8 << 20  # Of one borrowed storage.
-LEAST_SHARED_BYTES = 8 << 20  # What a shared storage counts as, since each keeps a file descriptor.
 MAX_OVERWRITTEN_BYTES = 256 << 10
 MAX_OVERWRITTEN_COPIES = 32
 
@@ -127,14 +123,9 @@ class Tape:
         self.gradients: Callable[[], dict[Any, Any]] | None = None  # The weights' geometries by their gradients'.
         self.snapshot: Any = None  # The memory that has changed since, as it was.
         self.unheld: list[Source] = []  # Inputs on a GPU that are too large to hold.
-        self.copies: dict[int, torch.Tensor] = {}  # The bytes of borrowed memory, which it may not hold.
-        self._borrowed: dict[int, Any] = {}  # Weakly, by their addresses.
-        self._lasting: dict[int, Any] = before._borrowed if before else {}  # These the program keeps, as a data set.
-        self._shared_room = min(MAX_HELD_HOST_BYTES, borrowed.shared_room())
+        self.held: HeldInputs = HeldInputs(before.held if before else None)
         self._by_id: dict[int, Source] = {}
         self._by_geometry: dict[Any, Source] = {}
-        self._held: set[int] = set()
-        self._budgets = {False: MAX_HELD_HOST_BYTES, True: MAX_HELD_DEVICE_BYTES}
         self._copies = 0
 
     def as_it_is_now(self) -> Tape:
@@ -148,10 +139,10 @@ class Tape:
             source = self.made(tensor) or self._given(tensor)
             entry.inputs.append(source)
             if holds_all and source.storage is not None and not tensor.requires_grad:
-                source.held = self._keepable(source, tensor)
+                source.held = self.held.keepable(tensor, source.address)
             return Use(source, tensor.requires_grad)
 
-        entry.arguments = arguments.take_apart((args, kwargs), use, self._hold_array)
+        entry.arguments = arguments.take_apart((args, kwargs), use, self.held.hold_array)
         self.entries.append(entry)
         self.length += CALL_LENGTH if entry.info is None else 1
         if entry.model is not None:
@@ -229,48 +220,8 @@ class Tape:
             return source
         if self.gradients is not None and not tensor.requires_grad:
             source.gradient_of = self.gradients().get(source.geometry)
-        if source.gradient_of is None and not self._hold(source, tensor) and tensor.is_cuda:
-            self.unheld.append(source)
+        if source.gradient_of is None:
+            source.held = self.held.hold(tensor, source.address)
+            if source.held is None and tensor.is_cuda:
+                self.unheld.append(source)
         return source
-
-    def _hold(self, source: Source, tensor: torch.Tensor) -> bool:
-        size = 0 if source.address in self._held else tensor.untyped_storage().nbytes()
-        source.held = self._keepable(source, tensor) if size <= self._budgets[tensor.is_cuda] else None
-        if source.held is not None:
-            self._budgets[tensor.is_cuda] -= size
-            self._held.add(source.address)
-        return source.held is not None
-
-    def _keepable(self, source: Source, tensor: torch.Tensor) -> torch.Tensor | None:
-        if tensor.is_cuda or not (borrowed.is_borrowed(tensor) or self._lacks_shared_room(source, tensor)):
-            return tensor.detach()
-        address, storage = source.address, tensor.untyped_storage()
-        is_new = address not in self._borrowed and address not in self._lasting
-        self._borrowed[address] = source.storage
-        if is_new and storage.nbytes() <= MAX_COPIED_BYTES:
-            self.copies[address] = tensors.bytes_of(storage).clone()
-        copy = self.copies.get(address)
-        return None if copy is None else tensors.view_of(copy.untyped_storage(), source.geometry)
-
-    def _lacks_shared_room(self, source: Source, tensor: torch.Tensor) -> bool:
-        if source.address in self._held or not tensor.untyped_storage().is_shared():
-            return source.address in self._borrowed
-        self._shared_room -= max(tensor.untyped_storage().nbytes(), LEAST_SHARED_BYTES)
-        return self._shared_room < 0
-
-    def _hold_array(self, array: Any) -> Any:
-        """None if there is no room. One that views another kind of buffer is copied."""
-        if isinstance(array, torch.UntypedStorage):  # As torch.load gives to `set_`.
-            values = tensors.bytes_of(array)
-            is_held = tensors.has_memory(values) and self._hold(source := Source(values, None), values)
-            return source.held.untyped_storage() if is_held and source.held is not None else None
-        owner = array
-        while isinstance(owner.base, sys.modules["numpy"].ndarray):
-            owner = owner.base
-        is_own = owner.base is None
-        size = array.nbytes if not is_own else 0 if id(owner) in self._held else owner.nbytes
-        if size > min(self._budgets[False], MAX_HELD_HOST_BYTES if is_own else MAX_COPIED_BYTES):
-            return None
-        self._budgets[False] -= size
-        self._held |= {id(owner)} if is_own else set()
-        return array if is_own else array.copy()

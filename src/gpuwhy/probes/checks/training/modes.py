@@ -51,7 +51,6 @@ class _Caller:
     asks_for_mode: bool = False  # Its own function calls train(), and not eval().
     has_grad: bool = False
     is_written: bool = False
-    has_evaluated: bool = False
     eval_passes: int = 0
 
 
@@ -72,7 +71,7 @@ class ModeCheck(TrainingCheck):
         self._taints: StorageTable[_Taint] = StorageTable()
         self._evals = IdentityTable[Any]()
         self._evaluated = IdentityTable[bool]()  # Since its last eval().
-        self._in_eval_mode: dict[_Caller, Site | None] = {}
+        self._in_eval_mode: dict[_Caller, tuple[Site | None, bool]] = {}  # Its eval(), and if it evaluated since.
         self._forced_at: Site | None = None
         self._last_trained: Any = None
 
@@ -119,9 +118,9 @@ class ModeCheck(TrainingCheck):
         taint = self._taint_of(context, backward.roots, False) if self._taints else None
         for caller in taint.calls if taint else ():
             caller.trains = True
-        for caller, switched_at in self._in_eval_mode.items() if backward.accumulates else ():
-            caller.eval_passes += caller.has_evaluated
-            if caller.has_evaluated and caller.eval_passes == EVAL_MODE_PASSES:
+        for caller, (switched_at, has_evaluated) in self._in_eval_mode.items() if backward.accumulates else ():
+            caller.eval_passes += has_evaluated
+            if has_evaluated and caller.eval_passes == EVAL_MODE_PASSES:
                 facts: dict[str, Any] = {"site": describe_site(caller.site), "switched": describe_site(switched_at)}
                 journal.write(events.EvalMode, step=context.step, model=caller.model, layers=caller.layers, **facts)
         self._in_eval_mode = {}
@@ -188,11 +187,11 @@ class ModeCheck(TrainingCheck):
 
     def _note_eval_mode(self, call: Call, root: Any, caller: _Caller | None) -> None:
         """An eval() that leads straight into training freezes those layers on purpose."""
-        if caller is None or not caller.trains or caller in self._in_eval_mode:
-            self._evaluated.set(root, True)
+        has_evaluated = bool(self._evaluated.get(root))
+        if not has_evaluated and (caller is None or not caller.trains or caller in self._in_eval_mode):
+            has_evaluated = self._evaluated.set(root, True)
         if caller and caller.trains and caller.layers and call.grad and not caller.forced_at:
-            self._in_eval_mode[caller] = self._evals.get(root) or self._evals.get(call.callee)
-            caller.has_evaluated = bool(self._evaluated.get(root))
+            self._in_eval_mode[caller] = self._evals.get(root) or self._evals.get(call.callee), has_evaluated
 
     def _taint_of(self, context: Context, values: Any, compares: bool, stem: str = "") -> _Taint | None:
         found = [self._taints.get(one) for one in tensors.inside(values) if tensors.has_memory(one)]

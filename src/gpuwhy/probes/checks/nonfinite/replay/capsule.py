@@ -81,7 +81,7 @@ class Capsule:
         self.targets: list[Source] = []
         self.gradient_targets: list[Any] = []  # The geometries of weights.
         self.shape_targets: list[Any] = []  # What no entry returns, such as a buffer, is known by its shape and dtype.
-        self.labels, self._saved, self._copies = labels, tape.snapshot or {}, tape.copies
+        self.labels, self._saved, self._copies = labels, tape.snapshot or {}, tape.held.copies
         self._played = set(map(id, entries))
         self._is_kept, self.order = False, next_order()
         self.weights = [self.hold(weight) for weight in weights if tensors.has_memory(weight)]

@@ -72,17 +72,17 @@ class Lineage:
 
     def source(self, tensor: Any) -> Node | None:
         """Behind any copies."""
-        node = self.of(tensor)
-        while node is not None and node.stem in _COPIES and node.edges:
-            node = node.edges[0].node
-        return node
+        return [None, *self._copies(tensor)][-1]
 
     def was_transposed(self, tensor: Any) -> bool:
         """By one of those copies."""
+        return any("transposes" in node.notes for node in self._copies(tensor))
+
+    def _copies(self, tensor: Any) -> Iterator[Node]:
         node = self.of(tensor)
-        while node is not None and node.stem in _COPIES and node.edges and "transposes" not in node.notes:
-            node = node.edges[0].node
-        return node is not None and "transposes" in node.notes
+        while node is not None:
+            yield node
+            node = node.edges[0].node if node.stem in _COPIES and node.edges else None
 
     def add(self, context: Context, invocation: Invocation) -> Node:
         info, is_opaque = invocation.info, context.function is not None  # Such a function has its own derivative.
