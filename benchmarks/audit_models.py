@@ -79,6 +79,10 @@ def train(model, precisions, *options):
     import torch
 
     device = "cuda" if torch.cuda.is_available() else "cpu"
+    if "+compile" in options:
+        import torch._inductor.config
+
+        torch._inductor.config.triton.autotune_pointwise = False  # Searching block sizes takes much of the compiling.
     library = torch.library.Library("aten", "IMPL")
     for operator, share in (option[7:].split("=") for option in options if option.startswith("+plant:")):
         kernel = torch.library.get_kernel(f"aten::{operator}", device.upper())

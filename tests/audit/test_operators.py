@@ -6,9 +6,12 @@ import subprocess
 import sys
 
 import pytest
+import torch
 from harness import tested_fixes
 from planted import PLANT
 
+from gpuwhy.probes.numerics import reference
+from gpuwhy.probes.numerics.call import Call
 from gpuwhy.record.reader import open_record
 from gpuwhy.rules import diagnose
 
@@ -224,3 +227,9 @@ def test_what_a_kernel_loses_by_design_is_not_accused(runner):
     ]
     """
     runner.forked(source).assert_quiet()
+
+
+def test_a_fault_that_strikes_the_reference_accuses_nothing(monkeypatch):
+    call, run, factors = Call("exp", {"input": torch.linspace(0, 1, 64)}), reference.run, [1.5, 1.5]
+    monkeypatch.setattr(reference, "run", lambda call: [run(call)[0] * (factors.pop() if factors else 1)])
+    assert reference.check(reference.Subject(call, run(call)), "aten.exp", "float32", 1, 1e-4) is None

@@ -219,9 +219,10 @@ def test_a_parameter_that_was_moved_after_it_was_made(runner):
     check_twins(runner, "untrained-weights", source, "gate is a copy")
 
 
-def test_many_experts_need_few_censuses(runner):
-    runner.forked("""
-        experts = nn.ModuleList(nn.Linear(4, 1) for _ in range(100)).to(device)
-        train(experts, lambda step: experts[step](randn(4)).sum(), 100)
+@pytest.mark.parametrize(("count", "repeats"), [(100, 1), (400, 2)])
+def test_many_experts_need_few_censuses(runner, count, repeats):
+    runner.forked(f"""
+        experts = nn.ModuleList(nn.Linear(4, 1) for _ in range({count})).to(device)
+        train(experts, lambda step: experts[step // {repeats}](randn(4)).sum(), 100)
         """).assert_quiet()
     assert next(runner.directory.glob("record-0/*.jsonl")).read_text().count('"event": "weights"') < 20

@@ -28,6 +28,9 @@ class IdentityTable(Generic[Value]):
     def discard(self, key: Any) -> None:
         self._entries.pop(id(key), None)
 
+    def keys(self) -> list[Any]:
+        return [key for reference, _ in list(self._entries.values()) if (key := reference.get()) is not None]
+
     def items(self) -> list[tuple[Any, Value]]:
         found = [(reference.get(), value) for reference, value in list(self._entries.values())]
         return [(key, value) for key, value in found if key is not None]

@@ -50,7 +50,7 @@ class CoverageCheck(TrainingCheck):
         self._backward_at: Site | None = None
         self._cleared_at: Site | None = None
         self._last: Any = None  # The optimizer that stepped last, weakly.
-        self._has_written = self._has_news = False
+        self._has_written = self._has_news = self._is_among_many = False
 
     def on_optimizer(self, context: Context, optimizer: Any) -> None:
         if self._held.get(optimizer) is None:
@@ -97,13 +97,14 @@ class CoverageCheck(TrainingCheck):
             for weight in (weight for weight in weights_of(optimizer) if weight.requires_grad):
                 entry.starved.set(weight, True)
                 entry.flat.set(weight, True)
-        for weight, _ in entry.starved.items() if len(entry.starved) else ():
+        for weight in entry.starved.keys() if len(entry.starved) else ():
             if weight.grad is not None:
                 entry.starved.discard(weight)
                 if updates > FIRST_CENSUS:
                     entry.flat.discard(weight)
                     entry.has_fed = True
                 self._has_news, self._news_at = self._has_written, self._updates + 1
+                self._is_among_many = len(entry.starved) > MAX_MEASURED
         self._has_news |= self._has_written and entry.groups != len(optimizer.param_groups)
         entry.groups, self._last = len(optimizer.param_groups), internals.TensorRef(optimizer)
         if not is_sampled(updates):
@@ -124,8 +125,9 @@ class CoverageCheck(TrainingCheck):
     def after_update(self, context: Context, update: Update) -> None:
         self._updates += 1
         updates = self.ledger.of(update.optimizer).updates
-        # Among thousands of experts, each step may bring a first gradient, so a census waits for a pause in those.
-        has_news = self._has_news and (self._news_at < self._updates or self._censuses < EAGER_CENSUSES)
+        # Among thousands of experts, most steps bring a first gradient, and one more changes no conclusion.
+        waits = self._news_at == self._updates or self._is_among_many
+        has_news = self._has_news and (not waits or self._censuses < EAGER_CENSUSES)
         if updates == FIRST_CENSUS // 2 or (updates >= FIRST_CENSUS and (has_news or is_sampled(updates))):
             self._censuses += 1
             self._census(context)
