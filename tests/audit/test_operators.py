@@ -95,6 +95,22 @@ def test_a_signature_that_comes_late_is_audited_although_the_time_is_spent(runne
     runner.forked(program(plant, rest)).only(op="aten.gelu", step=299)
 
 
+@pytest.mark.parametrize(("first_move", "step"), [(0, 1), (1, 2), (5, 8), (100, 256)])
+def test_a_fault_behind_a_layer_of_zeros_is_caught_once_that_moves(runner, first_move, step):
+    rest = f"""nn.init.zeros_(model[1].weight)
+    loss_of = lambda step: model(images()) + (step >= {first_move}) * model[1].weight.sum()
+    model[1].weight.register_hook(lambda gradient: gradient * (gradient.min() > 0.5))
+    train(model, loss_of, {step + 1})"""
+    plant = "plant('gelu_backward', lambda result: result.mul_(1.05))"
+    runner.forked(program(plant, rest)).only(op="aten.gelu", phase="backward", step=step)
+
+
+def test_an_operator_that_gave_only_zeros_does_not_count_as_audited(runner):
+    result = runner.forked(program("nn.init.zeros_(model[1].weight).requires_grad_(False)"))
+    result.assert_quiet()
+    assert "only zeros from convolution" in result.not_checked and "(100%)" not in result.not_checked
+
+
 def test_a_shape_that_keeps_growing_is_audited_ever_more_rarely(runner):
     source = """
     model, kept = nn.Linear(4, 1).to(device), [randn(1)]

@@ -492,6 +492,17 @@ def test_the_healthy_twin_is_quiet_and_never_replayed(watch, name):
     assert result.report["replays"] == 0
 
 
+@pytest.mark.parametrize(("zeros", "sample"), [([21], 21), ([21, 22], None)])
+def test_bad_results_in_one_row_name_its_sample(watch, zeros, sample):
+    finding = watch(f"""
+    areas = torch.rand(32, 3) + 1
+    areas[{zeros}, 1] = 0
+    model, batches = nn.Linear(3, 1).to(device), iter(torch.utils.data.DataLoader(areas, 4))
+    train(model, lambda step: model(next(batches).to(device).log()).mean())  # <-
+    """).only(cause="domain")
+    assert finding["evidence"].get("sample") == sample
+
+
 @pytest.mark.parametrize(("depth", "cause"), [({"deep_from": 0}, "domain"), ({"deep_steps": 1}, "input")])
 def test_a_nan_from_a_dataset_has_its_line_and_sample(runner, depth, cause):
     source = """

@@ -13,7 +13,8 @@ def add_to(finding: Finding, sample: dict[str, Any] | None) -> None:
     which = (
         f"row {sample['row']} of the batch" if sample["index"] is None else f"sample {sample['index']} of the dataset"
     )
-    finding.explanation.append(f"it stems from {which}" + f", in field {sample['field']}" * bool(sample["field"]))
+    link = "all bad results lie in the row of" if sample.get("by_row") else "it stems from"
+    finding.explanation.append(f"{link} {which}" + f", in field {sample['field']}" * bool(sample["field"]))
     finding.evidence |= {"sample": sample["index"], "field": sample["field"]}
     known = {(place.file, place.line) for place in (finding.location, *finding.related) if place}
     places = (Location.of(sample["read"], "gives the sample"), Location.of(sample["site"], "takes the batch"))

@@ -340,6 +340,7 @@ class Audit(Event):
     waiting: int  # Those for which its time ran out.
     no_reference: list[str]
     too_large: list[str]
+    only_zeros: NotRequired[list[str]]  # Their results were all zeros, each time.
     repeated: int  # Later checks of signatures that had passed.
     graphs: int
     graphs_audited: int

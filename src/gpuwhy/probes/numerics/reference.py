@@ -42,7 +42,10 @@ def attempt() -> Iterator[None]:
 
 
 def check(subject: Subject, op: str, precision: str, length: int, limit: float) -> dict[str, Any] | None:
-    """The relative `error`, and whether that is `wrong` or comes from a narrower format. None if it cannot be told."""
+    """The relative `error`, and whether that is `wrong` or comes from a narrower format. None if it cannot be told.
+
+    `zeros` says that some or all of the true results are zero throughout, where few faults would show.
+    """
     call, results, repeat, _ = subject
     expected = run(call.as_reference())
     pairs = [pair for pair in zip(results, expected) if pair[0].shape == pair[1].shape]
@@ -54,6 +57,7 @@ def check(subject: Subject, op: str, precision: str, length: int, limit: float) 
         return None  # The check for NaN and Inf judges those.
     relative = [error / max(size, error, 1e-300) for error, size in zip(errors, sizes)]
     outcome: dict[str, Any] = {"error": max(relative)}
+    outcome |= {"zeros": "some" if any(sizes) else "all"} if not all(sizes) else {}
     # Under TF32, the narrower limit of float32 tells whether the library used it.
     tight = limit / 64 if precision == "tf32" else limit
     if max(relative) <= tight:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from typing import Any
 
 from ....format import events
@@ -112,8 +113,15 @@ class AuditCheck(Check):
         self._close(context)
         self._graphs.settle(context)
         self._thread(context).places.next_iteration()
+        operators = self._operators
+        operators.step = context.step
         if context.step % ROUND_STEPS == 0 and self._open(context, is_notable=False):
-            self._operators.round += 1
+            operators.round += 1
+        if context.step >= operators.again_at:
+            later = (entry.again_at for entry in operators.entries.values() if entry.again_at > context.step)
+            operators.again_at = min(later, default=math.inf)
+            if not context.inspection.is_on:
+                self._open(context, is_notable=False)
 
     def after_thread(self, context: Context) -> None:
         self._graphs.settle(context)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
@@ -25,7 +26,8 @@ from .budget import Budget
 SECONDS_AT_FIRST = 2.5
 REPEATED_A_ROUND = 64
 MAX_MISMATCHES, MAX_EXAMINED = 40, 6
-WAITING, AUDITED, NO_REFERENCE, TOO_LARGE = range(4)
+GAPS = (1, 1, 6)  # Steps until a signature whose result was all zeros is tried again.
+WAITING, AUDITED, NO_REFERENCE, TOO_LARGE, ONLY_ZEROS = range(5)
 
 
 @dataclass(slots=True)
@@ -34,8 +36,10 @@ class Entry:
     number: int
     state: int = WAITING
     round: int = 0
+    tries: int = 0
     was_skipped: bool = False
     right_at: int | None = None  # The last step in which it passed.
+    again_at: float = math.inf  # The step from which it is due again, since a result was all zeros.
 
 
 class OperatorAudit:
@@ -43,7 +47,8 @@ class OperatorAudit:
         self._session = session
         self.budget = Budget.of(SECONDS_AT_FIRST, session.settings.deep_from is not None)
         self.entries: dict[Any, Entry] = {}
-        self.round = self.repeated = 0
+        self.step = self.round = self.repeated = 0
+        self.again_at = math.inf  # The earliest of the entries'.
         self._mismatches: set[Any] = set()
         self._examined: set[Any] = set()
 
@@ -63,14 +68,17 @@ class OperatorAudit:
             inputs = list(tensors.inside((invocation.args, invocation.kwargs)))
             if invocation.draws() or not all(map(tensors.has_memory, inputs)) or not has_reference(info, inputs):
                 entry.state = NO_REFERENCE
-        if entry.state == AUDITED and entry.round < self.round:
+        if entry.again_at <= self.step:
+            return entry
+        if entry.state in (AUDITED, ONLY_ZEROS) and entry.round < self.round:
             return None if (entry.number + self.round) % (1 + len(self.entries) // REPEATED_A_ROUND) else entry
         return entry if entry.state == WAITING else None
 
     def prepare(self, entry: Entry, invocation: Invocation) -> Sample | None:
         if self.budget.left() <= 0:
             return None
-        self.repeated += entry.state == AUDITED
+        self.repeated += entry.state == AUDITED and entry.round < self.round
+        entry.again_at = math.inf
         entry.round, entry.state = self.round, AUDITED if entry.state == AUDITED else NO_REFERENCE
         inputs = list(tensors.inside((invocation.args, invocation.kwargs)))
         with self.budget.spending(), reference.attempt():
@@ -96,7 +104,8 @@ class OperatorAudit:
             try:
                 for subject, part in sample.subjects(call):
                     outcome = reference.check(subject, info.name, precision, length, limit)
-                    entry.state = entry.state if outcome is None else AUDITED
+                    if outcome is not None:
+                        self._note(entry, outcome.get("zeros"))
                     if outcome is not None and outcome.get("wrong"):
                         suspect = subject, part, outcome
                         break
@@ -136,6 +145,13 @@ class OperatorAudit:
             experiments=found,
         )
 
+    def _note(self, entry: Entry, zeros: str | None) -> None:
+        """Behind a layer that starts at zero, as in LoRA, the first steps' values or gradients are all zeros."""
+        entry.state = ONLY_ZEROS if zeros == "all" and entry.state != AUDITED else AUDITED
+        if zeros and entry.tries < len(GAPS) and entry.again_at == math.inf:
+            entry.again_at, entry.tries = self.step + GAPS[entry.tries], entry.tries + 1
+            self.again_at = min(self.again_at, entry.again_at)
+
     def totals(self) -> dict[str, Any]:
         entries = [entry for entry in self.entries.values() if entry.name]
         return {
@@ -144,6 +160,7 @@ class OperatorAudit:
             "waiting": sum(entry.state == WAITING for entry in entries),
             "no_reference": sorted({entry.name for entry in entries if entry.state == NO_REFERENCE})[:50],
             "too_large": sorted({entry.name for entry in entries if entry.state == TOO_LARGE})[:50],
+            "only_zeros": sorted({entry.name for entry in entries if entry.state == ONLY_ZEROS})[:50],
             "repeated": self.repeated,
         }
 

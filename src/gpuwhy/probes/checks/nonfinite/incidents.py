@@ -128,7 +128,7 @@ class Incidents:
             experiments = trials.examine(origin, self._session.settings.rescue) if origin.has_inputs() else None
         facts = {name: value for name, value in origin.facts.items() if name != "address"}
         if not event.get("sample") and not self._session.device_failed:
-            event["sample"] = self.samples.behind(number, origin)
+            event["sample"] = self.samples.behind(number, origin, (experiments or {}).get("offenders") or {})
         facts["held_in"] = self._holder(origin.facts.get("address"))
         facts["unseen_code"] = self._session.has_graphs and facts.get("values", {}).get("device", "").startswith("cuda")
         journal.write(

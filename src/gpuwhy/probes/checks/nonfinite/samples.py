@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 import sys
 from typing import Any
 
@@ -22,7 +21,7 @@ class Samples:
         self._session = session
         self._waiting: dict[int, tuple[Any, Any]] = {}
 
-    def behind(self, number: int, origin: Origin) -> dict[str, Any] | None:
+    def behind(self, number: int, origin: Origin, offenders: dict[str, Any]) -> dict[str, Any] | None:
         step = origin.iteration.step
         found = self._session.batches.find(step, lambda values: values.is_floating_point() and ~values.isfinite())
         if found is not None and (origin.kind in (Kind.INCOMING, Kind.UNLOCATED) or origin.place.phase == "input"):
@@ -32,7 +31,7 @@ class Samples:
             return batch.describe(row, field)
         batches = [batch for batch in self._session.batches.recent if batch.step == step]
         is_ahead = "accelerate" in sys.modules  # Its loader fetches the next step's batch.
-        return _by_row(batches[0], origin) if len(batches) == 1 and not is_ahead else None
+        return _by_row(batches[0], origin, offenders.get("row")) if len(batches) == 1 and not is_ahead else None
 
     def trace(self) -> None:
         """Only once the program has ended, since it runs the dataset's Python again."""
@@ -41,10 +40,9 @@ class Samples:
                 journal.write(events.SampleLine, id=number, site=describe_site(site))
 
 
-def _by_row(batch: Batch, origin: Origin) -> dict[str, Any] | None:
-    """Where the bad results could all lie in one sample's row."""
-    result = origin.facts.get("result") or {}
-    shape, first = result.get("shape"), result.get("first_nonfinite")
-    if origin.place.phase != "forward" or not first or batch.indices is None or not 1 < len(batch.indices) == shape[0]:  # type: ignore[index]
+def _by_row(batch: Batch, origin: Origin, row: int | None) -> dict[str, Any] | None:
+    """Where all bad results lie in one row, and only the first dimension can be the batch's."""
+    shape, size = origin.facts.get("result", {}).get("shape", []), len(batch.indices or ())
+    if origin.place.phase != "forward" or row is None or size < 2 or shape[:1] != [size] or shape[1:2] == [size]:
         return None
-    return batch.describe(first[0]) if result["nan"] + result["inf"] <= math.prod(shape[1:]) else None  # type: ignore[index]
+    return {**batch.describe(row), "by_row": True}

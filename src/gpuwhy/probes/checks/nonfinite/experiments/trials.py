@@ -129,7 +129,9 @@ def _offenders(invocation: Invocation, call: Call) -> dict[str, Any] | None:
                 {name: call.arguments[name] for name in _OPERANDS if type(call.arguments.get(name)) in (int, float)}
             )
         elements.append(element)
-    return {"count": int(bad.sum()), "of": bad.numel(), "elements": elements}
+    facts = {"count": int(bad.sum()), "of": bad.numel(), "elements": elements}
+    row = elements[0]["position"][:1]
+    return facts | ({"row": row[0]} if row and int(bad[row].sum()) == facts["count"] else {})
 
 
 def _number(element: torch.Tensor) -> Any:
