@@ -1,20 +1,22 @@
 """The search and the diff, on made-up trials."""
 
+import subprocess
+
 import pytest
 
 from gpuwhy.analysis.trials import Trial
-from gpuwhy.rules.tuning.candidates import Candidate
+from gpuwhy.rules.tuning.candidates import Candidate, candidates
 from gpuwhy.rules.tuning.diff import diff_of
 from gpuwhy.rules.tuning.report import report_on
 from gpuwhy.rules.tuning.search import Search
 
 MODEL = {
     "name": "model", "device": "cuda", "replicated": None, "is_direct": True, "is_float32": True, "site": None,
-    "gives_a_tensor": True, "draws": False,
+    "gives_a_tensor": True, "draws": False, "model": 1,
     "has_convolutions": False, "is_channels_last": False, "has_eager_attention": False, "is_compiled": False,
 }  # fmt: skip
 LOADER = {"is_indexed": True, "wait": 0.5, "workers": 0, "pins": True, "is_direct": True, "site": None}
-SURVEY = {"models": [MODEL], "loader": LOADER, "optimizer": None, "has_tensor_cores": True, "uses_tf32": False}
+SURVEY = {"models": [MODEL], "loaders": [LOADER], "optimizers": [], "has_tensor_cores": True, "uses_tf32": False}
 
 
 def tuned(gains, shifts=None, problems=None, spread=0.0, jitter=0.0, disturbed=(), survey=SURVEY, step_of=None):
@@ -55,14 +57,14 @@ def test_changes_that_hide_each_others_gain_are_kept_together_and_no_more():
         host, gpu = (0.4 if name in changes else 1.0 for name in ("pinning", "autocast"))
         return max(host, gpu)
 
-    survey = {**SURVEY, "loader": {**LOADER, "pins": False}}
+    survey = {**SURVEY, "loaders": [{**LOADER, "pins": False}]}
     gain, kept, reasons, report = tuned({}, survey=survey, step_of=step_of)
     assert (gain, kept) == (2.5, ["pinning", "autocast"]) and "as fast without it" in reasons["workers"]
     assert [finding.title.split()[4] for finding in report.findings] == ["2.50"] * 2
 
 
 def test_small_gains_add_up_without_the_change_that_costs():
-    survey = {**SURVEY, "loader": {**LOADER, "pins": False}}
+    survey = {**SURVEY, "loaders": [{**LOADER, "pins": False}]}
     gain, kept, *_ = tuned({"workers": 1.04, "pinning": 1.04, "autocast": 0.9}, survey=survey)
     assert (gain, kept) == (pytest.approx(1.04**2), ["workers", "pinning"])
 
@@ -121,10 +123,10 @@ def test_the_diff_edits_what_is_plain_and_leaves_the_rest(tmp_path):
 
     model = at(5, name="model", device="cuda", gives_a_tensor=True)
     changes = {"workers": at(2, workers=4), "fused-optimizer": at(3, type="Adam"), "autocast": model, "compile": model}
-    diff, written = diff_of([Candidate(name, "", place) for name, place in changes.items()], 1)
+    diff, written = diff_of([Candidate(name, "", [place]) for name, place in changes.items()])
     assert written == ["workers", "autocast", "compile"]
     assert [line for line in diff.splitlines()[2:] if line.startswith("+")] == [
-        "+loader = DataLoader(données, 8, num_workers=4, persistent_workers=True)",
+        "+loader = DataLoader(données, 8, num_workers=4)",
         "+model.compile()",
         '+    loss = f(torch.autocast("cuda", torch.bfloat16)(model)(x).float())',
     ]
@@ -144,5 +146,54 @@ def test_the_diff_edits_what_is_plain_and_leaves_the_rest(tmp_path):
 def test_an_argument_is_added_to_any_form_of_call(tmp_path, before, after):
     (tmp_path / "train.py").write_text(before + "\n")
     place = {"site": {"file": str(tmp_path / "train.py"), "line": 1}, "is_direct": True, "type": "Adam"}
-    diff, _ = diff_of([Candidate("fused-optimizer", "", place)], 1)
+    diff, _ = diff_of([Candidate("fused-optimizer", "", [place])])
     assert diff.splitlines()[-1:] == ([f"+{after}"] if after else [])
+
+
+def patched(tmp_path, name, source, lines, **facts):
+    file = tmp_path / "train.py"
+    file.write_bytes(source.encode())
+    places = [{**MODEL, "site": {"file": str(file), "line": line}, **facts} for line in lines]
+    diff, written = diff_of([Candidate(name, "", places)])
+    subprocess.run(["patch", "--binary", "--fuzz=0", file], input=diff.encode(), check=True)
+    return file.read_bytes().decode() if written else None
+
+
+@pytest.mark.parametrize(
+    "source", ["a = DataLoader(x)\r\nb = DataLoader(y)\r\n", "a = DataLoader(x)\nb = DataLoader(y)"]
+)
+def test_every_place_is_edited_and_keeps_its_line_ends(tmp_path, source):
+    assert patched(tmp_path, "pinning", source, [1, 2, 2]) == source.replace(")", ", pin_memory=True)")
+
+
+def test_a_change_that_cannot_be_written_everywhere_is_left_out(tmp_path):
+    assert patched(tmp_path, "pinning", "a = DataLoader(x)\nb = make(y)\n", [1, 2]) is None
+
+
+@pytest.mark.parametrize("given", ["", ", [2, 3]", ", device_ids=[2, 3]"])
+def test_data_parallel_keeps_its_wrapper_for_module_and_checkpoints(tmp_path, given):
+    edited = patched(tmp_path, "no-data-parallel", f"m = nn.DataParallel(m{given})\n", [1], device_ids=[2])
+    assert edited.replace("device_ids=", "") == "m = nn.DataParallel(m, [2])\n"
+
+
+@pytest.mark.parametrize(
+    ("call", "after"),
+    [("model(x).loss", "CAST(x).loss.float()"), ("model(x)[0].sum()", "CAST(x)[0].float().sum()"), ("model(x)", None)],
+)
+def test_no_result_leaves_its_line_in_bfloat16(tmp_path, call, after):
+    edited = patched(
+        tmp_path, "autocast", f"import torch\ny = {call}", [2], gives_a_tensor=False, tensor_keys=["loss", 0]
+    )
+    assert edited == (
+        after and f"import torch\ny = {after}".replace("CAST", 'torch.autocast("cuda", torch.bfloat16)(model)')
+    )
+
+
+def test_attention_is_set_behind_a_wrapper(tmp_path):
+    edited = patched(tmp_path, "attention", "import torch\nfor x in y:\n    model(x)\n", [3], is_wrapped=True)
+    assert 'model.module.set_attn_implementation("sdpa")\nfor' in edited
+
+
+def test_a_trainers_loader_gets_the_trainers_argument():
+    plain = Trial((), None, [1.0] * 30, survey={**SURVEY, "loaders": [{**LOADER, "is_direct": False}]})
+    assert "dataloader_num_workers=" in next(candidates(plain)).edit

@@ -62,6 +62,18 @@ def test_a_thread_that_trains_later_is_no_start_up(runner):
     assert parts["other threads"] >= 0.8 and parts["training"] >= 1.5
 
 
+def test_what_comes_before_and_after_training_is_neither_evaluation_nor_training(runner):
+    parts = runner.run("""
+    import time
+    model = nn.Linear(4, 1).to(device)
+    print(model(randn(2, 4)).shape)
+    time.sleep(1)
+    train(model, lambda step: model(randn(2, 4)).sum())
+    time.sleep(3)
+    """).report["time"]
+    assert "evaluation" not in parts and parts["exit"] >= 3
+
+
 def test_short_waits_and_a_single_long_one_are_no_finding(runner):
     result = runner.run(loop().replace("time.sleep(0)", "time.sleep(3.5 * (index == 30))", 1))
     result.assert_quiet()

@@ -26,7 +26,7 @@ def parts_of(record: Record) -> dict[str, float] | None:
         return None
     threads = next(found for journal in record.journals.values() if event in (found := journal.all(events.Time)))
     began, ended = min(one["began"] for one in threads), max(one["time"] for one in threads)
-    parts = {"start-up": max(0.0, began - record.manifest["started"])}
+    parts = {"start-up": max(0.0, began - record.manifest["started"]) + event["parts"].get("start-up", 0.0)}
     parts |= {label: event["parts"][name] for name, label in _NAMES.items() if event["parts"].get(name)}
     if len(threads) > 1:
         parts["other threads"] = max(0.0, ended - began - sum(event["parts"].values()))

@@ -96,13 +96,13 @@ def tune(
             if usual
             else budget
         )
-        trial = runner.run(
-            Settings(command="tune", changes=changes, seed=seed, steps=steps), min(limit, deadline - began)
-        )
+        trains = any(plain.trains for plain in search.plains)
+        settings = Settings(command="tune", changes=changes, seed=seed, steps=steps, trains=trains)
+        trial = runner.run(settings, min(limit, deadline - began))
         durations.append(time.monotonic() - began)
         return trial
 
-    search = Search(run, tolerance, lambda text: printer.line((f"    {text}", "dim")), only)
+    search: Search = Search(run, tolerance, lambda text: printer.line((f"    {text}", "dim")), only)
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     with contextlib.suppress(KeyboardInterrupt):
         search.proceed()

@@ -792,7 +792,7 @@ class Trial(Event):
     trains: bool
     values: list[Any]  # For the first 64, the loss or a sample of the result.
     compiling: float
-    survey: Facts  # The models, the loader and the optimizer, with their lines.
+    survey: Facts  # The models, loaders and optimizers of its steps, with their lines.
 
 
 class Device(Event):

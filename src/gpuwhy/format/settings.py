@@ -35,6 +35,7 @@ class Settings:
     rescue: bool = False
     audit: bool = True
     changes: tuple[str, ...] = ()  # In a trial of `tune`.
+    trains: bool = False  # That trial times training, and not an evaluation before it.
 
     def encode(self) -> str:
         return json.dumps(asdict(self))

@@ -57,7 +57,8 @@ def _advice(name: str, event: events.Time) -> tuple[str, str, list[str]]:
         return "retuning", "later compile", fixes
     workers = "give the DataLoader workers, as with num_workers=8 and pin_memory=True"
     if event["workers"]:
-        workers = f"raise num_workers from {event['workers']}, set persistent_workers=True, or make __getitem__ cheaper"
+        workers = f"raise num_workers from {event['workers']}, make __getitem__ cheaper, or "
+        workers += "set persistent_workers=True if the dataset is the same in each epoch"
     return (
         "input-bound",
         "wait",

@@ -107,7 +107,7 @@ def _fixes(account: Account, conditions: Conditions) -> tuple[list[str], bool]:
         return [cheaper, f"give the job more cores: it has {cores}, and needs about {needed} workers"], False
     pinned = ", pin_memory=True" * can_pin
     catch = "each worker holds its own copy of the dataset, and an IterableDataset must split its data among them"
-    more = f"DataLoader(..., num_workers={offered}{pinned}, persistent_workers=True); {catch}"
+    more = f"DataLoader(..., num_workers={offered}{pinned}); {catch}"
     if any(frame.file.endswith("transformers/trainer.py") for frame in account.timeline.stacks.tree.frames):
         more, pinned = f"TrainingArguments(..., dataloader_num_workers={offered}); {catch}", ""
     return [more] + [f"{cores} cores cannot hide it all, so also {cheaper}"] * (needed > offered), bool(pinned)

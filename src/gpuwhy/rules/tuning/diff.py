@@ -5,15 +5,21 @@ from __future__ import annotations
 import ast
 import collections
 import difflib
+import functools
 import os
 import re
 import tokenize
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
 from gpuwhy.rules.tuning.candidates import Candidate
 
-_ARGUMENTS = {"pinning": ("DataLoader", {"pin_memory": True}), "fused-optimizer": (None, {"fused": True})}
+_ARGUMENTS: dict[str, Callable[[dict[str, Any]], tuple[str, dict[str, Any]]]] = {
+    "no-data-parallel": lambda place: ("DataParallel", {"device_ids": place["device_ids"]}),
+    "workers": lambda place: ("DataLoader", {"num_workers": place["workers"]}),
+    "pinning": lambda place: ("DataLoader", {"pin_memory": True}),
+    "fused-optimizer": lambda place: (place["type"], {"fused": True}),
+}
 _STATEMENTS = {
     "tf32": 'torch.set_float32_matmul_precision("high")',
     "cudnn-benchmark": "torch.backends.cudnn.benchmark = True",
@@ -31,6 +37,7 @@ class _Source:
     def __init__(self, file: str) -> None:
         with tokenize.open(file) as opened:
             self.text = opened.read()
+            self.newline = "\r\n" if opened.newlines == "\r\n" else "\n"
         self.tree, self._lines = ast.parse(self.text), self.text.encode().splitlines(keepends=True)
 
     def offset(self, line: int, column: int = 0) -> int:
@@ -48,42 +55,41 @@ class _Source:
         nodes: Iterator[Any] = ast.walk(self.tree)
         return [node for node in nodes if getattr(node, "lineno", line + 1) <= line <= node.end_lineno]
 
-    def call_at(self, line: int, name: str) -> Any:
+    def calls_at(self, line: int, name: str) -> list[Any]:
         calls = [node for node in self.around(line) if isinstance(node, ast.Call)]
-        return next((call for call in calls if f".{ast.unparse(call.func)}".endswith(f".{name}")), None)
+        return [call for call in calls if f".{ast.unparse(call.func)}".endswith(f".{name}")]
 
 
-def diff_of(kept: list[Candidate], models: int) -> tuple[str, list[str]]:
-    """The diff, and the names of the changes that it holds."""
-    sources: dict[str, _Source] = {}
+def diff_of(kept: list[Candidate]) -> tuple[str, list[str]]:
+    """The diff, and the names of the changes that it holds. Each is there at all its places, or at none."""
+    read = functools.cache(_Source)
     edits: dict[str, list[Edit]] = collections.defaultdict(list)
     written = []
     for change in kept:
-        site, is_of_a_model = change.place.get("site"), "name" in change.place
-        if not site or not change.place["is_direct"] or (is_of_a_model and models > 1):
+        if not all(place["site"] and place["is_direct"] for place in change.places):
             continue
         try:
-            source = sources.get(site["file"]) or sources.setdefault(site["file"], _Source(site["file"]))
+            found = [
+                (one["site"]["file"], _edits(change.name, one, read(one["site"]["file"]))) for one in change.places
+            ]
         except (OSError, SyntaxError, ValueError):
             continue
-        if found := _edits(change, source, site["line"]):
-            edits[site["file"]] += found
+        if all(some for _, some in found):
+            for file, some in found:
+                edits[file] += [one for one in some if one not in edits[file]]
             written.append(change.name)
-    return "".join(_unified(file, sources[file].text, found) for file, found in edits.items()), written
+    return "".join(_unified(file, read(file), found) for file, found in edits.items()), written
 
 
-def _edits(change: Candidate, source: _Source, line: int) -> list[Edit]:
-    name, place = change.name, change.place
-    if name == "no-data-parallel":
-        call = source.call_at(line, "DataParallel")
-        return [(*source.span(call), ast.unparse(call.args[0]))] if call and call.args else []
-    if name == "workers":
-        return _with_arguments(
-            source, source.call_at(line, "DataLoader"), {"num_workers": place["workers"], "persistent_workers": True}
-        )
+def _edits(name: str, place: dict[str, Any], source: _Source) -> list[Edit]:
+    line = place["site"]["line"]
     if name in _ARGUMENTS:
-        function, arguments = _ARGUMENTS[name]
-        return _with_arguments(source, source.call_at(line, function or place["type"]), arguments)
+        function, arguments = _ARGUMENTS[name](place)
+        calls = source.calls_at(line, function)
+        if name == "no-data-parallel" and len(calls) == 1 and len(calls[0].args) > 1:
+            return [(*source.span(calls[0].args[1]), str(place["device_ids"]))]
+        found = [_with_arguments(source, call, arguments) for call in calls]
+        return [edit for some in found for edit in some] if all(found) else []
     imports = [one for node in source.tree.body if isinstance(node, ast.Import) for one in node.names if not one.asname]
     if not place["name"] or not any(one.name.partition(".")[0] == "torch" for one in imports):
         return []
@@ -98,12 +104,13 @@ def _edits(change: Candidate, source: _Source, line: int) -> list[Edit]:
     if loop is None or sets_it or (margin := source.margin(loop)) is None:
         return []
     start = source.offset(loop.lineno)
-    return [(start, start, f"{margin}{_STATEMENTS[name].format(place['name'])}\n")]
+    model = place["name"] + ".module" * (name == "attention" and place["is_wrapped"])
+    return [(start, start, f"{margin}{_STATEMENTS[name].format(model)}\n")]
 
 
 def _with_arguments(source: _Source, call: Any, arguments: dict[str, Any]) -> list[Edit]:
     """With many positions, the argument might end up given twice."""
-    if call is None or not call.args + call.keywords or len(call.args) > 3:
+    if not call.args + call.keywords or len(call.args) > 3:
         return []
     if call.args and isinstance(call.args[-1], ast.GeneratorExp) and not call.keywords:
         return []
@@ -125,21 +132,35 @@ def _with_arguments(source: _Source, call: Any, arguments: dict[str, Any]) -> li
 
 
 def _under_autocast(source: _Source, line: int, place: dict[str, Any]) -> list[Edit]:
-    """As a decorator, it covers the model's call and nothing else on that line."""
-    call = source.call_at(line, place["name"])
-    if call is None:
-        return []
-    (start, middle), end = source.span(call.func), source.span(call)[1]
-    return [
-        (start, middle, f'torch.autocast("{place["device"]}", torch.bfloat16)({place["name"]})'),
-        (end, end, ".float()" * place["gives_a_tensor"]),
-    ]
+    """As a decorator, it covers the model's call and nothing else. No result may leave the line in bfloat16."""
+    edits: list[Edit] = []
+    for call in source.calls_at(line, place["name"]):
+        result = call if place["gives_a_tensor"] else _picked(source.around(line), call, place["tensor_keys"])
+        if result is None:
+            return []
+        end, function = source.span(result)[1], ast.unparse(call.func)
+        edits += [
+            (*source.span(call.func), f'torch.autocast("{place["device"]}", torch.bfloat16)({function})'),
+            (end, end, ".float()"),
+        ]
+    return edits
 
 
-def _unified(file: str, text: str, edits: list[Edit]) -> str:
-    changed = text.encode()
+def _picked(nodes: list[Any], call: Any, keys: list[Any]) -> Any:
+    """The one tensor that is taken from a call's results, as in `model(x).loss`."""
+    for node in (node for node in nodes if getattr(node, "value", None) is call):
+        if getattr(node, "attr", None) in keys or getattr(getattr(node, "slice", None), "value", None) in keys:
+            return node
+    return None
+
+
+def _unified(file: str, source: _Source, edits: list[Edit]) -> str:
+    changed = source.text.encode()
     for start, end, new in sorted(edits, key=lambda edit: edit[0])[::-1]:
         changed = changed[:start] + new.encode() + changed[end:]
     name = os.path.relpath(file)
-    lines = difflib.unified_diff(text.splitlines(), changed.decode().splitlines(), name, name, n=2, lineterm="")
-    return "".join(f"{line}\n" for line in lines)
+    before, after = (
+        re.findall(r".*\n|.+", text.replace("\n", source.newline)) for text in (source.text, changed.decode())
+    )
+    lines = difflib.unified_diff(before, after, name, name, n=2)
+    return "".join(line if line.endswith("\n") else f"{line}\n\\ No newline at end of file\n" for line in lines)

@@ -18,7 +18,7 @@ def report_on(search: Search, summary: dict[str, Any]) -> Report:
     best, plain = search.best, search.plain_step
     kept = [outcome for outcome in search.outcomes if outcome.reason is None]
     gain, what = plain / best.step if kept else 1.0, "losses" if best.trains else "results"
-    diff, written = diff_of([outcome.candidate for outcome in kept], len(best.survey["models"]))
+    diff, written = diff_of([outcome.candidate for outcome in kept])
     tuning = {
         "gain": gain,
         "plain_ms": plain * 1e3,
@@ -40,7 +40,7 @@ def report_on(search: Search, summary: dict[str, Any]) -> Report:
 
 def _described(outcome: Outcome) -> dict[str, Any]:
     candidate = outcome.candidate
-    facts = {"name": candidate.name, "edit": candidate.edit, "location": Location.of(candidate.place.get("site"))}
+    facts = {"name": candidate.name, "edit": candidate.edit, "location": Location.of(candidate.places[0]["site"])}
     return {**facts, "gain": outcome.gain, "difference": outcome.distance}
 
 
@@ -55,5 +55,9 @@ def _finding(outcome: Outcome, search: Search, what: str) -> Finding:
         lines.append(f"compiling takes {duration(best.compiling * 1e9)}, which {steps:,.0f} steps pay back")
     subject = candidate.name + ", with other changes," * outcome.shares_gain
     finding = Finding("speed-up", "info", f"{subject} makes a step {gain:.2f} times as fast", explanation=lines)
-    finding.location, finding.fixes = Location.of(candidate.place.get("site")), [Fix(candidate.edit, tested=True)]
+    first, *others = (place["site"] for place in candidate.places)
+    others = [site for number, site in enumerate(others) if site not in (first, *others[:number])]
+    finding.location = Location.of(first)
+    finding.related = list(filter(None, (Location.of(site, "and the same edit here") for site in others)))
+    finding.fixes = [Fix(candidate.edit, tested=True)]
     return finding

@@ -50,11 +50,13 @@ class TimingCheck(Check):
         self._calls = self._batches = self._compiled = 0  # The first two, since gradients were last on.
         self._last_run = -2  # The step of the last such calls.
         self._kind: str | None = None
-        self._workers, self._has_compiled = 0, False
+        self._trained: float | None = None  # The time of training at its last step, unless a call has followed.
+        self._workers, self._has_compiled, self._has_trained = 0, False, False
 
     def before_call(self, context: Context, call: Call) -> None:
         if not self._owns(context):
             return
+        self._trained = None
         if call.grad and context.clock.trains:
             self._settle(context)
             self._switch("training")
@@ -71,6 +73,10 @@ class TimingCheck(Check):
         if self._part != "training" and self._owns(context):
             self._settle(context)
             self._switch("training")
+
+    def after_step(self, context: Context) -> None:
+        if self._part == "training" and context is self._owner:
+            self._trained = self._parts["training"] + perf_counter() - self._since
 
     def on_compiled(self, context: Context) -> None:
         self._has_compiled = True
@@ -109,6 +115,8 @@ class TimingCheck(Check):
             return
         self._switch("")
         self._settle(context)
+        if self._trained is not None:
+            self._parts["training"] = self._trained
         data = self._pauses.get("data")
         journal.write(
             events.Time,
@@ -142,9 +150,11 @@ class TimingCheck(Check):
             is_many = self._calls > MANY_CALLS and not self._batches
             is_regular = self._calls <= CALLS_OF_A_STEP and self._last_run >= context.step - 1
             kind = self._kind or ("generation" if is_many and context.clock.trains else "evaluation")
+            if self._calls <= CALLS_OF_A_STEP and context.clock.trains and self._batches < 2 and not self._has_trained:
+                kind = "start-up"  # Such as a look at the model's shapes.
             self._parts["training" if is_regular else kind] += self._parts.pop("undecided", 0.0)
             self._calls, self._last_run, self._kind = 0, context.step, None
-        self._batches = 0
+        self._batches, self._has_trained = 0, True
 
     def _add(self, name: str, site: Site | None, seconds: float) -> _Pause:
         pause = self._pauses[name]

@@ -7,10 +7,9 @@ from collections.abc import Callable
 from typing import Any
 
 import torch
-from torch.utils import _pytree
 
 from ....format.settings import workers_for
-from ...core import modules
+from ...core import internals, modules
 from ...core.session import Session
 
 _LOADER = inspect.signature(torch.utils.data.DataLoader.__init__)
@@ -21,8 +20,6 @@ class Changes:
         self._names = names
         if names & {"workers", "pinning"}:
             session.patches.wrap(torch.utils.data.DataLoader, "__init__", self._make_loader)
-        if "no-data-parallel" in names:
-            torch.nn.DataParallel.forward = _without_replicas
 
     def apply_to_model(self, model: Any) -> None:
         """At its first call, when the program has set its own flags."""
@@ -36,11 +33,16 @@ class Changes:
                 inner.to(memory_format=torch.channels_last)
         if "attention" in names and hasattr(inner, "set_attn_implementation"):
             inner.set_attn_implementation("sdpa")
-        target = inner if "no-data-parallel" in names and isinstance(model, torch.nn.DataParallel) else model
+        if "no-data-parallel" in names and isinstance(model, torch.nn.DataParallel):
+            model.device_ids = model.device_ids[:1]
+        forward = own = model.forward
         if names & {"compile", "cuda-graphs"}:
-            target.forward = torch.compile(target.forward, mode="reduce-overhead" if "cuda-graphs" in names else None)
-        if "autocast" in names:
-            target.forward = _under_autocast(target.forward, modules.parameters(inner)[0].device.type)
+            forward = torch.compile(forward, mode="reduce-overhead" if "cuda-graphs" in names else None)
+        weights = modules.parameters(inner)
+        if "autocast" in names and not internals.autocast_state() and all(w.dtype is torch.float32 for w in weights):
+            forward = _under_autocast(forward, weights[0].device.type)
+        if forward is not own:
+            model.forward = _Forward(own, forward)
 
     def apply_to_optimizer(self, optimizer: Any) -> None:
         if "fused-optimizer" in self._names and not optimizer.state and "fused" in optimizer.defaults:
@@ -53,16 +55,25 @@ class Changes:
         settings = given.arguments
         if "workers" in self._names and not isinstance(settings["dataset"], torch.utils.data.IterableDataset):
             settings["num_workers"] = workers_for(settings.get("num_workers", 0))
-            settings["persistent_workers"] = True
         if "pinning" in self._names:
             settings["pin_memory"] = True
         original(*given.args, **given.kwargs)
 
 
-def _without_replicas(wrapper: Any, /, *args: Any, **kwargs: Any) -> Any:
-    device = getattr(wrapper, "src_device_obj", "cpu")
-    args, kwargs = _pytree.tree_map_only(torch.Tensor, lambda one: one.to(device), (args, kwargs))
-    return wrapper.module(*args, **kwargs)
+class _Forward:
+    """A saved or copied model gets its own forward, as it would after the edit."""
+
+    def __init__(self, own: Any, changed: Callable[..., Any]) -> None:
+        self.__wrapped__, self._changed = own, changed
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        return self._changed(*args, **kwargs)
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self.__wrapped__, name)
+
+    def __reduce__(self) -> Any:
+        return self.__wrapped__.__reduce__()
 
 
 def _under_autocast(forward: Callable[..., Any], device: str) -> Callable[..., Any]:

@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import itertools
+import linecache
 import random
+import re
 import sys
 from time import perf_counter
 from typing import Any
@@ -11,18 +13,20 @@ from typing import Any
 import torch
 
 from ....format import events
-from ...core import internals, modules, tensors
+from ...core import internals, tensors
 from ...core.check import Backward, Call, Check, Update
 from ...core.context import Context
 from ...core.internals import compiler
 from ...core.session import Session
-from ...runtime import journal
+from ...runtime import journal, sites
 from .changes import Changes
 from .survey import Survey
 
 WARM_UP, LEAST_STEPS, USUAL_STEPS, MOST_STEPS = 3, 12, 60, 3000
 LEAST_SECONDS, MOST_SECONDS = 1.5, 8.0
+WAIT_FOR_TRAINING = 30.0
 SAMPLED_ELEMENTS, SAMPLED_STEPS = 256, 64
+_TRAINS = re.compile(r"\.(backward|fit|train)\(|\boptim")
 
 
 class TrialCheck(Check):
@@ -38,47 +42,48 @@ class TrialCheck(Check):
         self._losses: list[torch.Tensor] = []
         self._results: list[torch.Tensor] = []
         self._began = 0.0
-        self._first: Call | None = None  # A model's first call, while it runs.
-        self._has_begun = self._is_done = False
+        self._waits_until: float | None = None  # For training to begin, once an evaluation has made enough steps.
+        self._has_begun = self._is_done = self._trains = False
 
     def on_batch(self, context: Context, iterator: Any) -> None:
-        self._survey.before_fetch(context, iterator)
+        self._survey.before_fetch(iterator)
 
     def after_fetch(self, context: Context) -> None:
         self._survey.after_fetch()
 
     def on_optimizer(self, context: Context, optimizer: Any) -> None:
-        self._survey.note_optimizer(context, optimizer)
+        self._survey.note_optimizer(optimizer)
         self._reseed()
 
     def before_call(self, context: Context, call: Call) -> None:
         self._reseed()
-        if call.kind == "module" and self._survey.is_new(call.callee) and modules.parameters(call.callee):
-            self._survey.note_model(context, call)
+        if call.kind == "module" and self._survey.before_call(call):
             self._changes.apply_to_model(call.callee)
-            self._first = call
 
     def after_call(self, context: Context, call: Call) -> None:
-        if call is self._first:
-            self._first = None
-            self._survey.note_result(call.output)
+        self._survey.after_call(call)
         if not context.clock.trains and len(self._results) < SAMPLED_STEPS:
             for result in itertools.islice(filter(tensors.is_checked, tensors.inside(call.output)), 1):
                 values = tensors.as_real(result.detach()).reshape(-1)
                 self._results.append(values[:: 1 + len(values) // SAMPLED_ELEMENTS].to(torch.float32, copy=True))
 
     def before_backward(self, context: Context, backward: Backward) -> None:
+        if backward.accumulates and not self._trains:
+            self._trains, self._marks, self._waits_until = True, [], None
         loss = backward.roots[0] if backward.unscaled_loss is None else backward.unscaled_loss
         if backward.accumulates and len(self._losses) < SAMPLED_STEPS and tensors.is_checked(loss):
             self._losses.append(loss.detach().reshape(-1)[:1].to(torch.float32, copy=True))
 
     def before_update(self, context: Context, update: Update) -> None:
+        self._survey.note_update(update.optimizer)
         self._changes.apply_to_optimizer(update.optimizer)
 
     def after_step(self, context: Context) -> None:
         """On a GPU an event marks the time, so that the trial waits no more than the program does."""
-        if self._is_done:
+        if self._is_done or (self._session.settings.trains and not self._trains):
             return
+        if self._waits_until is not None:
+            return self.close(context) if perf_counter() > self._waits_until else None
         on_gpu = bool(internals.devices_in_use())
         self._marks.append((perf_counter(), _event() if on_gpu else None))
         count = len(self._marks)
@@ -88,7 +93,9 @@ class TrialCheck(Check):
             count >= LEAST_STEPS and seconds >= MOST_SECONDS
         )
         if count >= wanted if wanted else is_enough or count >= MOST_STEPS:
-            self.close(context)
+            if wanted or self._trains or not _may_train():
+                return self.close(context)
+            self._waits_until = perf_counter() + WAIT_FOR_TRAINING
 
     def close(self, context: Context) -> None:
         if self._is_done or not self._marks or self._session.device_failed:
@@ -96,14 +103,14 @@ class TrialCheck(Check):
         self._is_done = True
         for device in internals.devices_in_use():
             torch.cuda.synchronize(device)
-        pairs = itertools.pairwise(self._marks)
+        pairs, first = itertools.pairwise(self._marks), (len(self._marks) - 1) // 3
         journal.write(
             events.Trial,
             seconds=[a[1].elapsed_time(b[1]) / 1e3 if a[1] else b[0] - a[0] for a, b in pairs],
             trains=bool(self._losses),
             values=[values.tolist() for values in self._losses or self._results],
             compiling=compiler.nanoseconds_spent() / 1e9,
-            survey=self._survey.describe(),
+            survey=self._survey.describe(self._marks[first][0], max(1, len(self._marks) - 1 - first)),
         )
 
     def _reseed(self) -> None:
@@ -111,6 +118,11 @@ class TrialCheck(Check):
         if not self._has_begun and self._session.settings.seed is not None:
             _seed(self._session.settings.seed)
         self._has_begun = True
+
+
+def _may_train() -> bool:
+    files = {frame.f_code.co_filename for frame in sites.stack() if sites.is_user_frame(frame)}
+    return any(_TRAINS.search(line) for file in files for line in linecache.getlines(file))
 
 
 def _event() -> Any:
