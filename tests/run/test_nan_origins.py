@@ -492,6 +492,24 @@ def test_the_healthy_twin_is_quiet_and_never_replayed(watch, name):
     assert result.report["replays"] == 0
 
 
+@pytest.mark.parametrize(
+    ("collate", "rows"),
+    [
+        ("lambda rows: torch.stack(sorted(rows, key=lambda row: -row[0]))", "x"),
+        ("None", "x[x[:, 0].argsort().flip(0)]"),
+    ],
+)
+def test_a_sorted_batch_names_all_its_samples_and_not_a_wrong_one(watch, collate, rows):
+    finding = watch(f"""
+    areas = torch.arange(1.0, 97).view(32, 3)
+    areas[21, 1] = 0
+    model, batches = nn.Linear(3, 1).to(device), iter(torch.utils.data.DataLoader(areas, 4, collate_fn={collate}))
+    train(model, lambda step: (x := next(batches), model({rows}.to(device).log()))[1].mean())  # <-
+    """).only(cause="domain")
+    assert finding["evidence"]["sample"] is None
+    assert "row 2 of the batch, which holds samples 20, 21, 22, 23" in " ".join(finding["explanation"])
+
+
 @pytest.mark.parametrize(("zeros", "sample"), [([21], 21), ([21, 22], None)])
 def test_bad_results_in_one_row_name_its_sample(watch, zeros, sample):
     finding = watch(f"""

@@ -170,10 +170,12 @@ def test_a_thinned_series_tells_steady_growth_from_growth_that_ends(count, share
         assert len(series.rows) <= 64 and trends.keeps_growing(series.rows) == grows
 
 
-@pytest.mark.parametrize(("numbers", "is_in_model", "is_told"), [(9, True, False), (9, False, True), (1, True, True)])
-def test_a_growing_number_excuses_only_the_model(numbers, is_in_model, is_told):
+@pytest.mark.parametrize(
+    ("numbers", "is_in_model", "is_told"), [(70, True, False), (70, False, True), (9, False, False), (1, True, True)]
+)
+def test_a_count_of_steps_excuses_only_the_model_and_a_horizon_any_line(numbers, is_in_model, is_told):
     line = {"site": {"file": "a.py", "line": 3}, "caller": None, "part": None, "share": 0.7, "is_in_model": is_in_model}
-    event = {"step": 88, "steps": [16] * 6, "seconds": [1, 1, 2, 3, 4, 5], "work": [1] * 6, "lost": 9, "time": 0}
+    event = {"step": 88, "steps": [16] * 5 + [88], "seconds": [1, 1, 2, 3, 4, 5], "work": [1] * 6, "lost": 9, "time": 0}
     event |= {"cpu": event["seconds"], "lines": [line], "numbers": [1] * 5 + [numbers]}
     assert bool(slowdown._finding(event)) == is_told
 

@@ -241,6 +241,16 @@ CORRECT = {
         model.eval() if epoch else model.train()
         train(model, lambda step: F.cross_entropy(model(X), Y), 8, optimizer)
     """,
+    "gradients of the input in evaluation": """
+    model = mlp(nn.Dropout())
+    optimizer = torch.optim.Adam(model.parameters())
+    for trains in (True, False) * 3:
+        model.train(trains)
+        for _ in range(12):
+            optimizer.zero_grad()
+            F.cross_entropy(model(X.clone().requires_grad_()), Y).backward()
+            trains and optimizer.step()
+    """,
     "a look at the first loss": "model = mlp(nn.Dropout()); print(F.cross_entropy(model(X), Y).item()); fit(model)",
     "the clean accuracy of each batch": """
     model = mlp(nn.Dropout())

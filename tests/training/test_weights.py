@@ -219,6 +219,19 @@ def test_a_parameter_that_was_moved_after_it_was_made(runner):
     check_twins(runner, "untrained-weights", source, "gate is a copy")
 
 
+def test_a_trunk_that_thaws_among_many_idle_heads_is_not_accused(runner):
+    runner.forked("""
+        def main():
+            trunk, heads = nn.Linear(4, 4), nn.ModuleList(nn.Linear(4, 1) for _ in range(600))
+            class Net(nn.ModuleList):
+                def forward(self, x, step):
+                    return heads[599 - step](trunk(x) if step >= 70 else trunk(x).detach())
+            model = Net([trunk, heads]).to(device)
+            train(model, lambda step: model(randn(4), step).square().sum(), 120)
+        main()
+        """).assert_quiet()
+
+
 @pytest.mark.parametrize(("count", "repeats"), [(100, 1), (400, 2)])
 def test_many_experts_need_few_censuses(runner, count, repeats):
     runner.forked(f"""

@@ -13,7 +13,9 @@ def add_to(finding: Finding, sample: dict[str, Any] | None) -> None:
     which = (
         f"row {sample['row']} of the batch" if sample["index"] is None else f"sample {sample['index']} of the dataset"
     )
-    link = "all bad results lie in the row of" if sample.get("by_row") else "it stems from"
+    if sample.get("among"):
+        which += f", which holds samples {', '.join(map(str, sample['among']))} in an order of its own"
+    link = "all bad results belong to" if sample.get("by_row") else "it stems from"
     finding.explanation.append(f"{link} {which}" + f", in field {sample['field']}" * bool(sample["field"]))
     finding.evidence |= {"sample": sample["index"], "field": sample["field"]}
     known = {(place.file, place.line) for place in (finding.location, *finding.related) if place}

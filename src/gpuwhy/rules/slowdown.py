@@ -9,7 +9,8 @@ six times as long. A line of the program's own counts only if the step has also 
 update, which is the same work throughout.
 
 Calls of a model outside training count once they have tripled. The line must lie outside the model, whose cache may
-rightly grow. So must it where the model is given a growing number, which may be a horizon.
+rightly grow. So must it where the model is given a number that counts the steps. One that grows more slowly may be a
+horizon, and excuses every line.
 """
 
 from __future__ import annotations
@@ -65,11 +66,11 @@ def _finding(event: events.Slowed) -> Finding | None:
     trains = event.get("trains", True)
     if line is None or not (trains or (line and not line["is_in_model"] and last >= LEAST_RATIO_IN_TORCH * first)):
         return None
-    numbers = event.get("numbers", [0.0])
-    if numbers[-1] > MORE_WORK * numbers[0] and (
-        not line or line["is_in_model"] or line["part"] not in (None, "loader")
-    ):
-        return None
+    numbers, steps = event.get("numbers", [0.0]), event["steps"]
+    if numbers[-1] > MORE_WORK * numbers[0]:
+        counts_steps = numbers[-1] - numbers[0] >= (steps[-1] - steps[0]) / 2
+        if not (counts_steps and line and not line["is_in_model"] and line["part"] in (None, "loader")):
+            return None
     paces = ", ".join(f"{duration(s * 1e9)} (step {step:.0f})" for step, s in zip(event["steps"], event["seconds"]))
     ratios = ", ".join(f"{seconds / first:.1f}" for seconds in event["seconds"][1:])
     paces = f"a step took {paces}" if trains else f"outside training, the loop took {ratios} times as long as at first"

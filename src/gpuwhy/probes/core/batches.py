@@ -5,19 +5,20 @@ from __future__ import annotations
 import collections
 import weakref
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import torch
 
 from ...format.site import Site, describe_site
 from ..runtime import sites
-from . import borrowed, tensors, variables
+from . import borrowed, collation, tensors, variables
 from .internals import loaders
 
 MAX_BYTES, MAX_FIELD_BYTES = 32 << 20, 8 << 20
 MAX_TENSORS = 64  # A large one from a worker keeps a file descriptor open.
 KEPT_STEPS = 3
+MAX_LISTED = 64
 
 
 @dataclass
@@ -29,12 +30,13 @@ class Batch:
     indices: list[Any] | None
     fields: dict[str, torch.Tensor]
     iterator: Callable[[], Any]  # Weakly, since its collate function may hold a model.
+    is_in_order: bool = True  # Its rows are in the order of its indices.
 
     def place_of(self, row: int) -> tuple[Any, Any]:
         """The dataset behind any Subset, and the row's index there if that is known."""
         dataset = self.loader.dataset()
         is_lost = dataset is None and self.loader.dataset_type is torch.utils.data.Subset
-        is_known = row < len(self.indices or ()) and not is_lost
+        is_known = row < len(self.indices or ()) and self.is_in_order and not is_lost
         return behind_subsets(dataset, self.indices[row]) if self.indices and is_known else (None, None)
 
     def stored(self, row: int) -> list[torch.Tensor]:
@@ -48,7 +50,12 @@ class Batch:
         return [one[index] for one in held if one.dim() and 0 <= index < len(one)]
 
     def describe(self, row: int, field: str | None = None) -> dict[str, Any]:
-        return {**describe_sample(*self.place_of(row)), "row": row, "field": field, "site": describe_site(self.site)}
+        facts = {**describe_sample(*self.place_of(row)), "row": row, "field": field, "site": describe_site(self.site)}
+        if not self.is_in_order and 0 < len(self.indices or ()) <= MAX_LISTED:
+            ordered = replace(self, is_in_order=True)
+            among = [ordered.place_of(row)[1] for row in range(len(self.indices or ()))]
+            facts |= {} if None in among else {"among": among}
+        return facts
 
 
 def behind_subsets(dataset: Any, index: Any) -> tuple[Any, Any]:
@@ -69,6 +76,7 @@ class Batches:
     def __init__(self) -> None:
         self.recent: collections.deque[Batch] = collections.deque()
         self._drawn: weakref.WeakKeyDictionary[Any, collections.deque[Any]] = weakref.WeakKeyDictionary()
+        self._in_order: weakref.WeakKeyDictionary[Any, bool] = weakref.WeakKeyDictionary()
 
     def draw(self, iterator: Any, indices: Any) -> None:
         """Workers get theirs some batches ahead."""
@@ -97,7 +105,9 @@ class Batches:
         listed = indices if loader.is_indexed and type(indices) is list else None
         fields = {name: value for name, value in fields_of(data, "") if tensors.has_memory(value)}
         number = loaders.batches_given(iterator) - 1
-        self.recent.append(Batch(step, site, loader, number, listed, fields, weakref.ref(iterator)))
+        if (is_in_order := self._in_order.get(iterator)) is None:
+            is_in_order = self._in_order[iterator] = not collation.may_reorder(loaders.collate_of(iterator))
+        self.recent.append(Batch(step, site, loader, number, listed, fields, weakref.ref(iterator), is_in_order))
         return self.recent[-1]
 
     def trim(self, step: int) -> None:

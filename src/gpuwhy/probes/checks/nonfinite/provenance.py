@@ -40,6 +40,7 @@ class Iteration:
 
     step: int
     skipped: bool = False
+    may_reorder: bool = False  # An operator outside any module has picked or moved rows.
 
 
 @dataclass(eq=False)

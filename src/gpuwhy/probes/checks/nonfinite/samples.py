@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import sys
+from dataclasses import replace
 from typing import Any
 
 from ....format import events
@@ -45,4 +46,5 @@ def _by_row(batch: Batch, origin: Origin, row: int | None) -> dict[str, Any] | N
     shape, size = origin.facts.get("result", {}).get("shape", []), len(batch.indices or ())
     if origin.place.phase != "forward" or row is None or size < 2 or shape[:1] != [size] or shape[1:2] == [size]:
         return None
+    batch = replace(batch, is_in_order=False) if origin.iteration.may_reorder else batch
     return {**batch.describe(row), "by_row": True}

@@ -40,6 +40,8 @@ _SAMPLED = (
     "In a long stream of tiny calls without gradients, most operators between the calls, and on a GPU most results."
 )
 
+_MOVES_ROWS = {"index", "index_select", "flip", "roll"}
+
 
 class Watch(Thread):
     def __init__(self, process: Process, context: Context) -> None:
@@ -316,6 +318,8 @@ class Watch(Thread):
         self._cut_long_tape()
         entry = Entry(site, self.context.phase, call.grad, self.iteration)
         entry.info = info
+        if info.stem in _MOVES_ROWS:
+            self.iteration.may_reorder = True
         if info.random:
             entry.random = RandomState.capture()
         if info.written and args and isinstance(args[0], torch.Tensor):

@@ -19,7 +19,7 @@ from ...runtime import crashes, journal
 from .ledger import TrainingCheck, is_sampled, norms_of, spread, values_of
 from .places import Place, places_of
 
-FIRST_CENSUS, EAGER_CENSUSES = 8, 8
+FIRST_CENSUS, EAGER_CENSUSES, LEAST_GAP = 8, 8, 32
 MAX_WALKED_NODES = 50_000
 MAX_MEASURED = 512
 MAX_GROUPS = 16
@@ -50,7 +50,9 @@ class CoverageCheck(TrainingCheck):
         self._backward_at: Site | None = None
         self._cleared_at: Site | None = None
         self._last: Any = None  # The optimizer that stepped last, weakly.
-        self._has_written = self._has_news = self._is_among_many = False
+        self._has_written = self._has_news = self._is_among_many = self._is_outdated = False
+        self._named: set[int] = set()  # By the last census.
+        self._census_at = 0
 
     def on_optimizer(self, context: Context, optimizer: Any) -> None:
         if self._held.get(optimizer) is None:
@@ -104,6 +106,7 @@ class CoverageCheck(TrainingCheck):
                     entry.flat.discard(weight)
                     entry.has_fed = True
                 self._has_news, self._news_at = self._has_written, self._updates + 1
+                self._is_outdated |= id(weight) in self._named
                 self._is_among_many = len(entry.starved) > MAX_MEASURED
         self._has_news |= self._has_written and entry.groups != len(optimizer.param_groups)
         entry.groups, self._last = len(optimizer.param_groups), internals.TensorRef(optimizer)
@@ -125,9 +128,10 @@ class CoverageCheck(TrainingCheck):
     def after_update(self, context: Context, update: Update) -> None:
         self._updates += 1
         updates = self.ledger.of(update.optimizer).updates
-        # Among thousands of experts, most steps bring a first gradient, and one more changes no conclusion.
+        # Among thousands of experts, most steps bring a first gradient, and only a named one changes a conclusion.
         waits = self._news_at == self._updates or self._is_among_many
-        has_news = self._has_news and (not waits or self._censuses < EAGER_CENSUSES)
+        is_due = self._is_outdated and self._updates >= self._census_at + LEAST_GAP
+        has_news = self._has_news and (not waits or is_due or self._censuses < EAGER_CENSUSES)
         if updates == FIRST_CENSUS // 2 or (updates >= FIRST_CENSUS and (has_news or is_sampled(updates))):
             self._censuses += 1
             self._census(context)
@@ -151,6 +155,9 @@ class CoverageCheck(TrainingCheck):
         if not (states or self._has_written or not all(entry.has_fed for _, _, entry in entries)):
             return
         self._has_written, places = True, places_of(self.ledger)
+        groups = self._groups(states, places, held)
+        self._named = {number for group in groups for number in group["ids"]}
+        self._is_outdated, self._census_at = False, self._updates
         journal.write(
             events.Weights,
             step=context.step,
@@ -158,7 +165,7 @@ class CoverageCheck(TrainingCheck):
             backward=describe_site(self._backward_at),
             cleared=describe_site(self._cleared_at),
             optimizers=[self._describe(optimizer, entry, places) for optimizer, _, entry in entries][:MAX_GROUPS],
-            groups=self._groups(states, places, held),
+            groups=groups,
         )
 
     def _describe(self, optimizer: Any, entry: _Held, places: dict[int, Place]) -> dict[str, Any]:

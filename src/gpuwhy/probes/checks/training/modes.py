@@ -72,6 +72,8 @@ class ModeCheck(TrainingCheck):
         self._evals = IdentityTable[Any]()
         self._evaluated = IdentityTable[bool]()  # Since its last eval().
         self._in_eval_mode: dict[_Caller, tuple[Site | None, bool]] = {}  # Its eval(), and if it evaluated since.
+        # Backward passes in that mode count only once an update follows. Others are for saliency, or an attack.
+        self._unapplied: dict[_Caller, tuple[Site | None, int]] = {}
         self._forced_at: Site | None = None
         self._last_trained: Any = None
 
@@ -119,13 +121,17 @@ class ModeCheck(TrainingCheck):
         for caller in taint.calls if taint else ():
             caller.trains = True
         for caller, (switched_at, has_evaluated) in self._in_eval_mode.items() if backward.accumulates else ():
-            caller.eval_passes += has_evaluated
-            if has_evaluated and caller.eval_passes == EVAL_MODE_PASSES:
-                facts: dict[str, Any] = {"site": describe_site(caller.site), "switched": describe_site(switched_at)}
-                journal.write(events.EvalMode, step=context.step, model=caller.model, layers=caller.layers, **facts)
+            if has_evaluated:
+                self._unapplied[caller] = switched_at, self._unapplied.get(caller, (None, 0))[1] + 1
         self._in_eval_mode = {}
 
     def after_update(self, context: Context, update: Update) -> None:
+        while self._unapplied:
+            caller, (switched_at, passes) = self._unapplied.popitem()
+            caller.eval_passes += passes
+            if caller.eval_passes - passes < EVAL_MODE_PASSES <= caller.eval_passes:
+                facts: dict[str, Any] = {"site": describe_site(caller.site), "switched": describe_site(switched_at)}
+                journal.write(events.EvalMode, step=context.step, model=caller.model, layers=caller.layers, **facts)
         if self._taints:
             self._conclude(context, goes_on=True)
             self._taints = (
@@ -151,6 +157,7 @@ class ModeCheck(TrainingCheck):
             self._note_eval_mode(call, root, caller)
         elif caller is not None:
             self._in_eval_mode.pop(caller, None)
+            self._unapplied.pop(caller, None)
         if caller is None:
             if not (in_training or forced_at) or len(self._callers) >= MAX_PATHS:
                 return None

@@ -114,7 +114,7 @@ class _Held:
         size = tensor.untyped_storage().nbytes()
         is_borrowed = size <= MAX_BYTES and borrowed.is_borrowed(tensor)
         is_small = size <= MAX_BYTES and not (is_borrowed and size > tensor.nbytes)
-        self._tensor = None if not is_small else tensor.detach().clone() if is_borrowed else tensor
+        self._tensor = None if not is_small else tensor.detach().clone() if is_borrowed else tensor.detach()
         self._place = None if is_small else (internals.weak_storage(tensor), tensors.geometry(tensor))
 
     def get(self) -> torch.Tensor | None:
