@@ -36,6 +36,7 @@ def test_a_tensor_whose_buffer_is_closed_has_no_memory():
 def test_a_late_nan_keeps_its_origin_when_its_array_is_gone(runner, rows):
     source = f"""
         import numpy as np
+        smaller = lambda image: image.resize((2, 2))
         class Net(nn.Linear):
             def forward(self, x):
                 return super().forward(x.sqrt())  # <-
@@ -58,6 +59,24 @@ def test_a_late_nan_keeps_its_origin_when_its_loaded_batch_is_gone(runner, rows)
         train(model := Net(4, 1).to(device), loss_of)
         """
     runner.forked(source).only(op="aten.sqrt", step=6)
+
+
+@pytest.mark.parametrize("rows", [8, 1 << 16, LARGE // 16])
+@pytest.mark.parametrize("given", ["rows", "rows[1:]", "torch.from_numpy(rows)"])
+def test_an_array_may_be_resized_between_calls(runner, rows, given):
+    (runner.directory / "store.py").write_text("def grow(held):\n    held[0].resize((len(held[0]) + 1, 4))\n")
+    source = f"""
+        import numpy as np, sys
+        sys.path.insert(0, ".")
+        import store
+        class Net(nn.Linear):
+            forward = lambda self, x: F.linear(torch.as_tensor(x), self.weight)
+        model, held = Net(4, 1).requires_grad_(False), [np.ones(({rows}, 4), np.float32)]
+        for _ in range(12):
+            model((lambda rows: {given})(held[0])).mean()
+            store.grow(held)
+        """
+    runner.forked(source).assert_quiet()
 
 
 def test_a_dataset_ends_with_the_programs_last_use_of_it(runner):

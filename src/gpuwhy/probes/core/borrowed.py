@@ -1,18 +1,21 @@
 """Host memory that a check must not keep past its call, since the program would notice.
 
 A tensor may only borrow its memory, as from a NumPy array over an mmap. While it lives, closing or resizing that buffer
-raises BufferError. One from a DataLoader's worker keeps a file descriptor, and room in /dev/shm.
+raises BufferError, and `ndarray.resize` refuses any array that is referred to. One from a DataLoader's worker keeps a
+file descriptor, and room in /dev/shm.
 """
 
 from __future__ import annotations
 
 import functools
 import os
+import sys
+from types import ModuleType
 from typing import Any
 
 import torch
 
-from ..runtime import pages, sites
+from ..runtime import pages, sites, sources
 from . import tensors
 from .storage_table import StorageTable
 
@@ -31,7 +34,18 @@ def is_borrowed(tensor: torch.Tensor) -> bool:
         return bool(storage.nbytes() <= SMALL_SHARED_BYTES)
     if storage.resizable() or (torch.cuda.is_initialized() and tensor.is_pinned()):
         return False
-    return storage.nbytes() <= SMALL_BYTES or _has_lender(tensor)
+    return storage.nbytes() <= SMALL_BYTES or may_resize_arrays() or _has_lender(tensor)
+
+
+def may_resize_arrays() -> bool:
+    return _any_module_resizes(len(sys.modules))
+
+
+@functools.lru_cache(1)
+def _any_module_resizes(count: int) -> bool:
+    modules = [one for one in list(sys.modules.values()) if type(one) is ModuleType]  # Others may load when asked.
+    files = [vars(one).get("__file__") for one in modules] + [frame.f_code.co_filename for frame in sites.stack()]
+    return any(sources.resizes_in_place(file) for file in files if type(file) is str and sites.is_user_file(file))
 
 
 def _has_lender(tensor: torch.Tensor) -> bool:

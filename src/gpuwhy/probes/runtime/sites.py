@@ -55,7 +55,11 @@ def is_own_frame(frame: FrameType) -> bool:
 
 def is_user_function(function: Any) -> bool:
     file = getattr(getattr(function, "__code__", None), "co_filename", None)
-    return file is not None and "-packages/" not in file and not file.startswith((_STANDARD_FOLDER, _OWN_FOLDER))
+    return file is not None and is_user_file(file)
+
+
+def is_user_file(file: str) -> bool:
+    return "-packages/" not in file and not file.startswith((_STANDARD_FOLDER, _OWN_FOLDER))
 
 
 def _site(frame: FrameType, line: int) -> Site:

@@ -102,6 +102,14 @@ def calls_of(file: str, names: tuple[str, ...]) -> list[Site]:
     return [Site(file, node.lineno, at) for node, at in calls if (dotted(node.func) or "").rpartition(".")[2] in names]
 
 
+@functools.cache
+def resizes_in_place(file: str) -> bool:
+    """An array's `resize` stands as a statement, while an image's gives a result."""
+    is_named = not file.endswith((".so", ".pyc")) and any(".resize(" in line for line in linecache.getlines(file))
+    calls = [node.value for node, _ in (_nodes(file) if is_named else ()) if isinstance(node, ast.Expr)]
+    return any(isinstance(call, ast.Call) and getattr(call.func, "attr", "") == "resize" for call in calls)
+
+
 def decorators_of(file: str, name: str) -> list[Site]:
     functions = [(node, at) for node, at in _nodes(file) if isinstance(node, ast.FunctionDef) and node.name == name]
     return [Site(file, one.lineno, at) for node, at in functions for one in node.decorator_list[-1:]]

@@ -10,6 +10,7 @@ from typing import Any
 
 import torch
 
+from ...core.borrowed import may_resize_arrays
 from ...core.tensors import ATOMS, is_long_plain_data, is_plain_data
 
 MAX_DEPTH = 6
@@ -48,7 +49,8 @@ def _whole(value: Any, hold_array: Callable[[Any], Any]) -> Any:
     numpy = sys.modules.get("numpy")
     if isinstance(value, torch.UntypedStorage) or (numpy and isinstance(value, (numpy.ndarray, numpy.void))):
         held = hold_array(value)
-        return _Weak(value) if held is None and type(value).__weakrefoffset__ else held
+        is_weak = held is None and type(value).__weakrefoffset__ and not may_resize_arrays()
+        return _Weak(value) if is_weak else held
     if isinstance(value, (list, tuple, dict)):
         return value if is_plain_data(value) else None
     if callable(value) or isinstance(value, (torch.Generator, torch.ScriptObject, set, frozenset)):

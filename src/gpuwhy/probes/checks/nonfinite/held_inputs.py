@@ -34,7 +34,7 @@ class HeldInputs:
         return held
 
     def hold_array(self, array: Any) -> Any:
-        """One that views another kind of buffer is copied."""
+        """One that views another kind of buffer, or that may be resized, is copied."""
         if isinstance(array, torch.UntypedStorage):  # As torch.load gives to `set_`.
             values = tensors.bytes_of(array)
             held = self.hold(values, internals.storage_address(values)) if tensors.has_memory(values) else None
@@ -42,7 +42,7 @@ class HeldInputs:
         owner = array
         while isinstance(owner.base, sys.modules["numpy"].ndarray):
             owner = owner.base
-        is_own = owner.base is None
+        is_own = owner.base is None and not borrowed.may_resize_arrays()
         size = array.nbytes if not is_own else 0 if id(owner) in self._held else owner.nbytes
         if size > self._budgets[False] or (not is_own and size > MAX_COPIED_BYTES):
             return None
