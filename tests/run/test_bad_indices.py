@@ -170,6 +170,49 @@ def test_the_evidence_outlives_an_abort(runner):
     assert (result.only(kind="bad-index")["evidence"]["value"], result.status) == (10, -6)
 
 
+LOOKUP = "lookup = nn.Embedding(10, 2).to(device)"
+# What a GPU does: the values reach the ring, and the error comes without them.
+LOOKUP_ON_A_MOCK_GPU = """from types import SimpleNamespace
+    from gpuwhy.format import slots
+    from gpuwhy.probes.checks.indices import evidence, limits
+    from gpuwhy.probes.core import context, operators
+    (check,) = (one for one in context.current().owner.checks if one.name == "the index guards")
+    check._sender.ring = SimpleNamespace(memory=None, calls=[(None, ())], remove_file=lambda: None)
+    def lookup(ids):
+        if ids.max() < 10:
+            return ids.float()
+        info, limit = operators.info_of(torch.ops.aten.embedding.default), limits.Limit("row", "indices", ids, 0, 9, 10)
+        head = evidence.head_of(check._origins, context.current(), info, limit, ids)
+        facts = slots.describe(head, evidence.summary_of(ids, limit).tolist())
+        slots.first_violation = lambda memory: (0, facts)
+        evidence.journal.write(evidence.events.DeviceFailed, message="CUDA error: device-side assert triggered")
+        raise RuntimeError("CUDA error: device-side assert triggered")"""
+
+
+@pytest.mark.parametrize(
+    "lookup", [pytest.param(LOOKUP, marks=pytest.mark.gpu), LOOKUP_ON_A_MOCK_GPU], ids=["gpu", "mock"]
+)
+def test_a_caught_assert_is_traced_before_its_dataset_is_gone(runner, lookup):
+    result = runner.forked(f"""
+    {lookup}
+    class Net(nn.Module):
+        def forward(self, ids):
+            return lookup(ids.to(device)).sum().item()
+    def main():
+        net, ids = Net(), torch.zeros(64, 3, dtype=torch.long)
+        ids[50, 1] = 10
+        for batch in torch.utils.data.DataLoader(list(ids), 4):
+            net(batch)
+    try:
+        main()
+    except RuntimeError:
+        pass
+    raise SystemExit(1)
+    """)
+    finding = result.only(kind="bad-index")
+    assert finding["evidence"]["sample"] == 50 and "ids[50, 1] = 10" in finding["related"][0]["source"]
+
+
 @pytest.mark.gpu
 def test_guards_do_not_wait_for_the_gpu(runner):
     runner.forked(

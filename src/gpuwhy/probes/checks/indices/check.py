@@ -16,7 +16,7 @@ from ...core.context import Context, current, local
 from ...core.operators import Invocation, OperatorInfo
 from ...core.origins import Origins
 from ...core.session import Session
-from ...runtime import guard, journal
+from ...runtime import crashes, guard, journal
 from ...runtime.patches import transparent
 from .evidence import Evidence
 from .launch_marks import LaunchMarks
@@ -59,7 +59,7 @@ class IndexCheck(Check):
             Evidence(self._origins, self._session),
             Sender(self._session.settings.run_id, self._origins),
         )
-        self._marks = LaunchMarks(self._sender)
+        self._marks, self._has_read_ring = LaunchMarks(self._sender), False
 
     def after_operator(self, context: Context, invocation: Invocation, begun: None) -> None:
         output = invocation.output
@@ -82,13 +82,20 @@ class IndexCheck(Check):
     def on_crash(self, context: Context, error: BaseException) -> None:
         self._evidence.examine_crash(context, error)
 
+    def on_error(self, context: Context, error: BaseException) -> None:
+        """If the program catches it, the dataset may be gone by its end."""
+        if "device-side assert" in crashes.message_of(error):
+            self.on_device_failure(context)
+
     def on_device_failure(self, context: Context) -> None:
         ring = self._sender.ring
-        found = None if ring is None else slots.first_violation(ring.memory)
-        if found is not None and "launch" in found[1]:
+        if ring is None or self._has_read_ring or (found := slots.first_violation(ring.memory)) is None:
+            return
+        self._has_read_ring = True
+        if "launch" in found[1]:
             kind, fields = slots.as_event(found[1])
             journal.write(kind, **fields)
-        elif found is not None and ring is not None:
+        else:
             self._evidence.record_from_ring(found[1], *ring.calls[found[0]])
 
     def close(self, context: Context) -> None:
