@@ -80,8 +80,11 @@ def train(model, precisions, *options):
 
     device = "cuda" if torch.cuda.is_available() else "cpu"
     if "+compile" in options:
+        import torch._functorch.config
         import torch._inductor.config
 
+        # In torch 2.11 it gives a float16 run the graph that was compiled for bfloat16.
+        torch._functorch.config.enable_autograd_cache = False
         torch._inductor.config.triton.autotune_pointwise = False  # Searching block sizes takes much of the compiling.
     library = torch.library.Library("aten", "IMPL")
     for operator, share in (option[7:].split("=") for option in options if option.startswith("+plant:")):
