@@ -3,13 +3,14 @@
 import os
 import subprocess
 import time
+from types import SimpleNamespace
 
 import pytest
 from harness import GPUWHY, PRELUDE
 from stuck_programs import DEADLOCK, START, WORKER, ended, result_of, started
 
 from gpuwhy.analysis import stalls
-from gpuwhy.format import heartbeat
+from gpuwhy.format import events, heartbeat
 from gpuwhy.format.settings import Settings
 from gpuwhy.launch.watchdog import stalls as watch
 from gpuwhy.launch.watchdog.job import Job
@@ -138,6 +139,29 @@ def test_the_default_limit_follows_the_pace(monkeypatch, pauses, limit):
     monkeypatch.setattr(watch, "_progress", lambda job: len(pauses))
     list(watch.watch(job))
     assert asked[-1] == limit
+
+
+WAITS, COMPUTES = hang([("a.py", "loss.item()")], 1), hang([("a.py", "forest.fit(x)")], 1)
+
+
+@pytest.mark.parametrize(
+    ("looks", "is_told"),
+    [([WAITS, COMPUTES, WAITS], False), ([WAITS, WAITS], True), ([hang([("a.py", "time.sleep(600)")])], True)],
+)
+def test_a_busy_job_is_told_only_at_the_second_look(monkeypatch, looks, is_told):
+    job = SimpleNamespace(now=0, measured_at=0, usage={}, beats={}, has_ended=False, excuses=set())
+    job.refresh, waiting = lambda in_full: None, list(looks)
+
+    def examine(*given):
+        yield from ()
+        return waiting.pop(0)
+
+    written = []
+    monkeypatch.setattr(watch, "_examine", examine)
+    monkeypatch.setattr(watch.journal, "write", lambda kind, **facts: written.append(kind))
+    for _ in watch._through_one_pause(job, 0, 60):
+        job.now, job.has_ended = job.now + 1, not waiting or job.now > 300
+    assert (events.Hang in written) == is_told
 
 
 def test_progress_in_a_process_that_has_just_started_is_seen(tmp_path):

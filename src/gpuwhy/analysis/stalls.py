@@ -92,35 +92,39 @@ def is_at_work(cpu: float, moved: float, growth: float) -> bool:
     return cpu >= BUSY_CPU or moved >= BUSY_BYTES or growth >= BUSY_GROWTH
 
 
+def is_busy(hang: Mapping[str, Any]) -> bool:
+    return any(one["cpu"] >= BUSY_CPU for one in hang["processes"])
+
+
 def excuse(hang: Mapping[str, Any]) -> str | None:
     """Why a job without progress is not stuck."""
     processes, threads = hang["processes"], threads_of(hang)
     if hang["empty_fetches"] >= MANY_EMPTY_FETCHES:
         return None
     everyone = [Thread(process, thread) for process in processes for thread in process["threads"]]
-    mains, is_busy = [one for one in everyone if one.facts["is_main"]], any(p["cpu"] >= BUSY_CPU for p in processes)
+    mains, computes = [one for one in everyone if one.facts["is_main"]], is_busy(hang)
     if not processes or any(one["state"] in ("stopped", "tracing-stop") for one in processes):
         return "is suspended"
     if any(one["reads_input"] for one in processes[:1]) or any(map(_asks_the_user, mains)):
         return "waits for its user"
     files = [frame["file"] for thread in everyone for frame in thread.frames]
     is_compiling = any(_COMPILERS.fullmatch(one["name"]) for one in processes) or any(map(_PREPARES.search, files))
-    if is_busy and (is_compiling or any("importlib" in frame["file"] for one in mains for frame in one.frames)):
+    if computes and (is_compiling or any("importlib" in frame["file"] for one in mains for frame in one.frames)):
         return "compiles or imports"
     if hang["launch"]:
         return None
     if any(is_at_work(0, one["bytes_a_second"], one["growth_a_second"]) for one in processes):
         return "reads or writes data"
-    if any(one.doing in ("lock", "loader", "collective") for one in threads) and not is_busy:
+    if any(one.doing in ("lock", "loader", "collective") for one in threads) and not computes:
         return None
     if any(one.waits_for_the_gpu or one.doing == "collective" for one in threads):
         return None
-    if is_busy and not hang["is_overdue"]:
+    if computes and not hang["is_overdue"]:
         return "computes"
     is_server = any(frame["function"].rpartition(".")[2] in _SERVES for one in everyone for frame in one.frames)
     is_server |= not everyone and any(one["listens"] for one in processes)
     has_served = (
-        hang["progress"] and not is_busy and any(one.doing == "others" for one in threads if one.facts["is_main"])
+        hang["progress"] and not computes and any(one.doing == "others" for one in threads if one.facts["is_main"])
     )
     return "waits for requests" if not hang["trains"] and (is_server or has_served) else None
 

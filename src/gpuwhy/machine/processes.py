@@ -57,9 +57,9 @@ def observe(family: list[psutil.Process]) -> Generator[None, None, list[dict[str
     for process in (one for one in family if one.pid in before and one.pid in after):
         threads, problem = max((look[process.pid] for look in reversed(looks)), key=lambda seen: bool(seen[0]))
         first, last = before[process.pid], after[process.pid]
-        for thread in threads:
-            tops = [[other["frames"][0] for other in look[process.pid][0]] for look in looks]
-            thread["stands"] = all(thread["frames"][0] in top for top in tops if top)
+        tops = [[one["frames"][0] for one in look[process.pid][0]] for look in looks if look[process.pid][0]]
+        for thread in threads:  # A look fails where frames change meanwhile.
+            thread["stands"] = len(tops) > 1 and all(thread["frames"][0] in top for top in tops)
         with contextlib.suppress(psutil.Error):
             found.append(
                 {

@@ -24,9 +24,10 @@ from gpuwhy.format.site import Site, describe_site
 
 PATIENCE_SECONDS = 5.0
 MAX_READS = 12  # Of a busy process, four reads in ten are torn.
-MAX_THREADS, INNER_FRAMES, USER_FRAMES = 32, 12, 6
+MAX_THREADS, INNER_FRAMES, TELLING_FRAMES, USER_FRAMES = 32, 12, 8, 6
 _NOT_THE_USERS = re.compile(r"-packages/|/lib/python[\d.]+t?/|^<|/gpuwhy/(probes|launch)/|torchinductor_")
 _OWN = re.compile(r"/gpuwhy/(probes|launch)/")
+_TELLING = re.compile("dataloader|_inductor|_dynamo|importlib")
 _OUTERMOST = re.compile(r"<module>|_run_module_as_main|(Thread\.)?_bootstrap")
 _PROBLEMS = {"forbidden": r"(?i)permission|not permitted", "torn": r"get stack traces|find a python interpreter"}
 _RAW_FRAME = re.compile(r"(.*) \((.*):(\d+)\)")
@@ -70,7 +71,7 @@ def _dump(pid: int) -> Generator[None, None, tuple[list[dict[str, Any]], str | N
     best: list[dict[str, Any]] = []
     for _ in range(MAX_READS):
         answer = yield from _py_spy("dump", "--json", "--pid", str(pid))
-        if answer.problem == "torn":
+        if answer.problem == "torn" or r"\u0000" in answer.text:  # A name was read from freed memory.
             continue
         if answer.problem:
             return best, None if best else answer.problem
@@ -113,7 +114,7 @@ def busiest_lines(pid: int, seconds: int) -> Generator[None, None, list[dict[str
     counts, threads = collections.Counter[Any](), collections.Counter[str]()
     callers: dict[Site, Site] = {}
     in_models = set[Site]()
-    for stack, _, count in (row.rpartition(" ") for row in rows):
+    for stack, _, count in (row.rpartition(" ") for row in rows if "\0" not in row):
         sites = [Site(m[2], int(m[3]), m[1]) for part in stack.split(";") if (m := _RAW_FRAME.fullmatch(part))]
         own, thread = [site for site in sites if is_the_users(site.file)], stack.partition(";")[0]
         if own and count.isdecimal():
@@ -147,7 +148,7 @@ def _frames(sites: list[Site]) -> list[dict[str, Any]]:
     forked = next((place for place in forks if sites[place].function.endswith("_launch") and place), None)
     sites = sites[:forked]
     own = [site for site in sites[INNER_FRAMES:] if is_the_users(site.file)][:USER_FRAMES]
-    telling = [site for site in sites[INNER_FRAMES:] if re.search("dataloader|_inductor|_dynamo|importlib", site.file)]
+    telling = {site.file: site for site in sites[INNER_FRAMES:] if _TELLING.search(site.file)}
     linecache.checkcache()
-    kept = [*sites[:INNER_FRAMES], *telling[:2], *own]
+    kept = [*sites[:INNER_FRAMES], *list(telling.values())[:TELLING_FRAMES], *own]
     return [{**(describe_site(site) or {}), "is_user": is_the_users(site.file)} for site in kept]

@@ -17,6 +17,7 @@ BEFORE_THE_FIRST_STEP, LEAST_SECONDS = 300, 60
 OF_THE_LONGEST_PAUSE = 10
 OVERDUE = 10  # Times the limit, a job that only computes counts as stalled.
 SUSPENDED_SECONDS = 5.0
+SECOND_LOOK = 1 / 6  # Of the limit.
 MAX_STALLS = 16
 
 
@@ -35,7 +36,7 @@ def watch(job: Job) -> Iterator[None]:
 
 def _through_one_pause(job: Job, seen: int, limit: float) -> Generator[None, None, bool]:
     began = quiet_since = last = job.now
-    usage, measured_at, told_at = job.usage, job.measured_at, None
+    usage, measured_at, told_at, was_suspect = job.usage, job.measured_at, None, False
     while _progress(job) == seen and not job.has_ended:
         if job.now - last > SUSPENDED_SECONDS:  # By Ctrl-Z, together with the program.
             began = quiet_since = job.now
@@ -52,14 +53,17 @@ def _through_one_pause(job: Job, seen: int, limit: float) -> Generator[None, Non
             job.refresh(in_full=True)  # A process that has just started may be taking its first steps.
             if _progress(job) != seen or job.has_ended:  # What was seen is not of this pause.
                 break
-            if (reason := stalls.excuse(hang)) is not None:
+            quiet_since, reason = job.now, stalls.excuse(hang)
+            if reason is not None:
                 if (reason, not seen) not in job.excuses:
                     job.excuses.add((reason, not seen))
                     journal.write(events.Excused, reason=reason, is_start_up=not seen)
-            else:
+            elif was_suspect or hang["launch"] or not stalls.is_busy(hang):
                 journal.write(events.Hang, **hang)
                 told_at = began
-            quiet_since = job.now
+            else:  # For a moment, one long call looks like a wait for the GPU.
+                quiet_since -= (1 - SECOND_LOOK) * limit
+            was_suspect = reason is None
         last = job.now
         yield
     if told_at is not None:
