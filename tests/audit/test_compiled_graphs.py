@@ -90,6 +90,24 @@ def test_a_wrong_backward_graph_is_found(runner, dtype, factor):
     assert finding["evidence"]["error"] == pytest.approx(factor - 1, rel=0.1) and "aot_eager is right" in str(finding)
 
 
+@pytest.mark.skipif(torch.__version__ < "2.13", reason="it takes a part of the cache's key that these lack")
+def test_a_graph_that_was_cached_for_the_other_half_precision(runner):
+    source = """
+        from torch._functorch._aot_autograd.autograd_cache import AOTAutogradCacheDetails as Key
+        def multiply(dtype):
+            torch.compiler.reset()
+            return torch.autocast(device, dtype)(torch.compile(lambda x: x @ x))
+        for dtype in (torch.bfloat16, torch.float16):
+            multiply(dtype)(randn(8, 8))
+        record = Key._record_runtime_state
+        Key._record_runtime_state = lambda key, graph: (record(key, graph), key.autocast_state.clear())
+        multiply(torch.bfloat16)(randn(8, 8))
+        multiply(torch.float16)(randn(8, 8))  # <-
+        """
+    finding = runner.forked(source).only(kind="wrong-result", cause="compiler")
+    assert finding["evidence"] == {"dtype": "bfloat16", "eager_dtype": "float16"}
+
+
 def test_right_graphs_are_quiet_and_run_as_they_would(runner):
     result = runner.forked(RIGHT)
     result.assert_quiet()

@@ -40,6 +40,7 @@ _URGENT = (
     events.Rate, events.Gradients, events.Scaled, events.Updates, events.Average, events.Load, events.Evaluation,
     events.EvalMode, events.LossInput, events.Mixing, events.Dropped, events.Cast, events.Replica, events.Inputs,
     events.Epoch, events.Spike, events.Debugging, events.Growth, events.ProcessGrowth, events.Slowed,
+    events.GraphDtype,
 )  # fmt: skip
 
 

@@ -316,6 +316,16 @@ class GraphMismatch(Event):
     reproducer: Facts | None
 
 
+class GraphDtype(Event):
+    """A compiled graph returned one 16-bit format where its eager form returns the other."""
+
+    step: int
+    site: Site
+    module: str | None
+    dtype: str
+    eager_dtype: str
+
+
 class LayoutMismatch(Event):
     """A Triton kernel or an extension gave other values for contiguous copies of its inputs."""
 

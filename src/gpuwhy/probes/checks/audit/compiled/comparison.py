@@ -62,6 +62,12 @@ class Comparison:
         if suspects:
             self._measure(suspects)
 
+    def swapped_formats(self) -> tuple[str, str] | None:
+        """Of a result and its eager twin. bfloat16 in place of float16 is too near for the errors to show."""
+        pairs = ((one.dtype, self._eager[key].dtype) for key, one in self.compiled.items() if key in self._eager)
+        found = next((pair for pair in pairs if {*pair} == {torch.float16, torch.bfloat16}), None)
+        return found and (tensors.dtype_name(found[0]), tensors.dtype_name(found[1]))
+
     def error_of(self, function: Callable[..., Any], key: Key) -> float:
         """Of another form of the graph."""
         return self._relative(distances(outcome_of(function, self._inputs), self.truth, [key]), key)

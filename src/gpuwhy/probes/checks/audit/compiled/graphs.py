@@ -156,7 +156,11 @@ class GraphAudit:
                 deadline = monotonic() + max(self.budget.left() + OVERRUN_SECONDS, LEAST_CALLS * seconds)
                 with self.budget.spending():
                     comparison = Comparison(graph, inputs, compiled, fits_wide, deadline)
-                if comparison.gaps:
+                if formats := comparison.swapped_formats():
+                    self._faults, graph.is_watched = self._faults + 1, False
+                    place: Any = {"step": context.step, "site": describe_site(pending.site), "module": pending.module}
+                    journal.write(events.GraphDtype, dtype=formats[0], eager_dtype=formats[1], **place)
+                elif comparison.gaps:
                     self._examine(context, pending, comparison)
             self._counts["graphs_audited"] += graph not in self._passed
             self._passed.add(graph)
