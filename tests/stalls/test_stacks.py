@@ -8,7 +8,7 @@ import psutil
 import pytest
 
 from gpuwhy.analysis import stalls
-from gpuwhy.launch.attaching import _finish
+from gpuwhy.launch.attaching import _finish, _read_again
 from gpuwhy.machine import processes, stacks
 
 INNER = {"filename": "/site-packages/torch/utils/data/sampler.py", "line": 338, "name": "__iter__"}
@@ -65,6 +65,14 @@ def test_a_failed_look_does_not_replace_a_good_one(monkeypatch):
 def test_one_look_does_not_show_that_a_thread_stands(monkeypatch, looks, stands):
     answer_with(monkeypatch, [read([INNER, OUTER])] * looks)
     (process,) = _finish(processes.observe([psutil.Process(os.getpid())]))
+    assert process["threads"][0]["stands"] is stands
+
+
+@pytest.mark.parametrize(("later", "stands"), [(338, True), (339, False)])
+def test_a_thread_that_has_moved_by_the_second_reading_does_not_stand(monkeypatch, later, stands):
+    answer_with(monkeypatch, [read([INNER, OUTER])] * 3 + [read([{**INNER, "line": later}, OUTER])] * 3)
+    family = [psutil.Process(os.getpid())]
+    (process,) = _read_again(family, _finish(processes.observe(family)))
     assert process["threads"][0]["stands"] is stands
 
 

@@ -53,6 +53,8 @@ def observe(root: int, folder: Path) -> None:
         busiest = min(mains, key=lambda one: (one.doing == "others", -one.process["cpu"]), default=None)
         if busiest is not None:
             journal.write(events.Sampled, lines=_finish(stacks.busiest_lines(busiest.process["pid"], SAMPLED_SECONDS)))
+        if stalls.is_busy(hang):  # For a moment, one long call looks like a wait for the GPU.
+            hang["processes"] = _read_again(family, hang["processes"])
         unknown = {
             "progress": 0,
             "step": None,
@@ -65,6 +67,16 @@ def observe(root: int, folder: Path) -> None:
     finally:
         journal.move_to("")
         monitor.close()
+
+
+def _read_again(family: list[psutil.Process], before: list[dict[str, Any]]) -> list[dict[str, Any]]:
+    """A thread stands only if it stood in the same place before."""
+    stood = [(one["pid"], thread["frames"][0]) for one in before for thread in one["threads"] if thread["stands"]]
+    after = _finish(processes.observe(family))
+    for process in after:
+        for thread in process["threads"]:
+            thread["stands"] &= (process["pid"], thread["frames"][0]) in stood
+    return after or before
 
 
 def _finish(task: Generator[None, None, Result]) -> Result:
