@@ -106,6 +106,10 @@ def test_a_graph_that_was_cached_for_the_other_half_precision(runner):
         """
     finding = runner.forked(source).only(kind="wrong-result", cause="compiler")
     assert finding["evidence"] == {"dtype": "bfloat16", "eager_dtype": "float16"}
+    for journal in runner.directory.glob("record-*/*.jsonl"):
+        journal.write_text(journal.read_text().replace(str(torch.__version__), "2.11.0"))
+    told = runner.command("report", journal.parent).stdout
+    assert "pull/181564" in told and "fix: set TORCHINDUCTOR_AUTOGRAD_CACHE=0" in told
 
 
 def test_right_graphs_are_quiet_and_run_as_they_would(runner):

@@ -19,6 +19,7 @@ SETUPS = {
     "sdpa-memeff-huge-mask": ("H200, torch=2.11.0", "torch=2.11.0"),
     "avg-pool-channels-last": ("H100, torch=2.11.0", "torch=2.11.0"),
     "inductor-mix-order-reduction": ("H100, torch=2.11.0", "H100, torch=2.9.0"),
+    "autograd-cache-dtype": ("torch=2.11.0", "torch=2.13.0"),
     "inductor-permuted-keys": ("torch=2.13.0", "torch=2.16.0"),
     "inductor-scatter-into-input": ("torch=2.14.0", "torch=2.16.0"),
     "inductor-copy-after-change": ("torch=2.14.0", "torch=2.16.0"),
