@@ -2,6 +2,7 @@ import json
 import os
 import signal
 import subprocess
+import sys
 import tempfile
 
 import pytest
@@ -76,3 +77,27 @@ def test_ctrl_c_reports_what_is_known(runner, sandbox):
 def test_a_program_that_fails_is_a_clear_error(runner, sandbox):
     done = runner.command("tune", runner.write("raise ValueError('no data')", prelude=""))
     assert done.returncode == 2 and "could not be timed" in done.stderr and "no data" in done.stderr
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("names", ["no-data-parallel pinning", "tf32 cudnn-benchmark", "compile", "cuda-graphs"])
+def test_each_change_runs_on_a_gpu_and_leaves_the_losses(runner, sandbox, names):
+    source = f"""
+        layers = [layer for _ in range(12) for layer in (nn.Conv2d(8, 8, 3, padding=1), nn.Tanh())]
+        model = nn.Sequential(*layers).to(device)
+        if {"parallel" in names}:
+            model = nn.DataParallel(model, device_ids=[0, 0])
+        optimizer = torch.optim.SGD(model.parameters(), 0.01)
+        for images in torch.utils.data.DataLoader(torch.randn(320, 8, 8, 8), 4):
+            result = model(images.to(device))
+            optimizer.zero_grad()
+            (result - 1).square().mean().backward()
+            optimizer.step()
+        """
+    script = runner.write(source)
+    done = runner.command("tune", "--json", "r.json", *(f"--only={name}" for name in names.split()), script.name)
+    tuning = json.loads((runner.directory / "r.json").read_text())["tuning"]
+    moved = {one["name"]: one["difference"] for one in tuning["changes"] + tuning["rejected"]}
+    assert moved.keys() == set(names.split()) and None not in moved.values() and max(moved.values()) < 0.02, done.stderr
+    subprocess.run(["patch", script], input=tuning["diff"] or "", text=True, check=True)
+    subprocess.run([sys.executable, script], check=True)
