@@ -105,6 +105,11 @@ def test_a_fault_behind_a_layer_of_zeros_is_caught_once_that_moves(runner, first
     runner.forked(program(plant, rest)).only(op="aten.gelu", phase="backward", step=step)
 
 
+def test_an_operator_that_gave_nan_is_not_said_to_lack_a_reference(runner):
+    spots = runner.forked(program("nn.init.constant_(model[1].weight, math.nan)")).not_checked
+    assert "convolution" in spots.partition("NaN or Inf from ")[2] and "no reference" not in spots
+
+
 def test_an_operator_that_gave_only_zeros_does_not_count_as_audited(runner):
     result = runner.forked(program("nn.init.zeros_(model[1].weight).requires_grad_(False)"))
     result.assert_quiet()

@@ -154,6 +154,7 @@ def _audit(record: Record) -> str:
         "no reference for": [one["no_reference"] for one in totals],
         "no room for": [one["too_large"] for one in totals],
         "only zeros from": [one.get("only_zeros", []) for one in totals],
+        "NaN or Inf from": [one.get("not_finite", []) for one in totals],
     }
     for label, listed in lists.items():
         names = sorted({wording.operator(name) for some in listed for name in some})

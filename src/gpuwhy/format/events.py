@@ -351,6 +351,7 @@ class Audit(Event):
     no_reference: list[str]
     too_large: list[str]
     only_zeros: NotRequired[list[str]]  # Their results were all zeros, each time.
+    not_finite: NotRequired[list[str]]  # Their results had NaN or Inf.
     repeated: int  # Later checks of signatures that had passed.
     graphs: int
     graphs_audited: int

@@ -27,7 +27,7 @@ SECONDS_AT_FIRST = 2.5
 REPEATED_A_ROUND = 64
 MAX_MISMATCHES, MAX_EXAMINED = 40, 6
 GAPS = (1, 1, 6)  # Steps until a signature whose result was all zeros is tried again.
-WAITING, AUDITED, NO_REFERENCE, TOO_LARGE, ONLY_ZEROS = range(5)
+WAITING, AUDITED, NO_REFERENCE, TOO_LARGE, ONLY_ZEROS, NOT_FINITE = range(6)
 
 
 @dataclass(slots=True)
@@ -106,6 +106,8 @@ class OperatorAudit:
                     outcome = reference.check(subject, info.name, precision, length, limit)
                     if outcome is not None:
                         self._note(entry, outcome.get("zeros"))
+                    elif entry.state == NO_REFERENCE and not all(one.isfinite().all() for one in subject.results):
+                        entry.state = NOT_FINITE
                     if outcome is not None and outcome.get("wrong"):
                         suspect = subject, part, outcome
                         break
@@ -161,6 +163,7 @@ class OperatorAudit:
             "no_reference": sorted({entry.name for entry in entries if entry.state == NO_REFERENCE})[:50],
             "too_large": sorted({entry.name for entry in entries if entry.state == TOO_LARGE})[:50],
             "only_zeros": sorted({entry.name for entry in entries if entry.state == ONLY_ZEROS})[:50],
+            "not_finite": sorted({entry.name for entry in entries if entry.state == NOT_FINITE})[:50],
             "repeated": self.repeated,
         }
 
