@@ -58,6 +58,10 @@ def test_without_debug_information_the_function_is_named(timed, mock):
     assert "in main(); compile with -g" in timed(mock / "plain", "host-compute", 20)[0].stderr
 
 
+without_cuda = pytest.mark.skipif(torch.version.cuda is not None, reason="torch's own CUPTI would replace the mock")
+
+
+@without_cuda
 def test_a_taken_cupti_is_never_read_as_an_idle_gpu(timed, mock):
     done, report = timed(mock / "app", "gpu-busy", 5, MOCK_CUPTI_IS_TAKEN="1")
     assert (done.stdout, report["findings"]) == ("done\n", []) and "CUPTI refused" in report["not_checked"][0]
@@ -94,9 +98,6 @@ PYTHON = """
                 print("its own profiler", flush=True)
     print("end", flush=True)
     """
-
-
-without_cuda = pytest.mark.skipif(torch.version.cuda is not None, reason="torch's own CUPTI would replace the mock")
 
 
 @without_cuda

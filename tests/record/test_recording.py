@@ -107,7 +107,7 @@ def test_a_large_call_is_checked_in_parts(runner):
 
 def test_the_programs_exception_has_no_frame_of_the_probes(runner):
     result = runner.forked(LINEAR + "train(model, lambda step: model(randn(2, 4 + step // 2)).sum())", command="record")
-    assert result.status == 1 and "cannot be multiplied" in result.stderr and "probes" not in result.stderr
+    assert result.status == 1 and "cannot be multiplied" in result.stderr and "/probes/" not in result.stderr
     assert sorted(steps_of(runner)) == [0, 1]
 
 

@@ -3,6 +3,7 @@
 import shutil
 
 import pytest
+import torch
 
 PROGRAM = """
     table, counts = randn(6, 4), torch.ones(6, 4, device=device)
@@ -25,7 +26,7 @@ INDEXED = {
     "index, second dimension": ("table[:, i]", 4, -4, 4),
     "index, after a mask": ("table[torch.arange(6, device=device) < 4, i]", 4, 3, 4),
     "index, by a CPU tensor": ("table[i.cpu()]", 6, 5, 6),
-    "index_put": ("counts.__setitem__(i, 2.0)", 6, -1, 6),
+    "index_put": ("counts.__setitem__(i, table[0])", 6, -1, 6),
     "index_put, accumulating": ("counts.index_put_((i,), table[:4], accumulate=True)", 6, 5, 6),
     "index_add": ("counts.index_add(0, i, table[:4])", 6, 5, 6),
     "index_copy": ("counts.index_copy_(0, i, table[:4])", 6, 5, 6),
@@ -63,6 +64,8 @@ def test_a_bad_index_is_named(watch, name):
     call, bad, good, size = INDEXED[name]
     if name.startswith("multilabel") and shutil.which("nvidia-smi"):
         pytest.skip("its CUDA kernel has no assert")
+    if name == "one_hot" and not hasattr(torch.library, "get_kernel"):
+        pytest.skip("this torch cannot hand out its kernel, so only the message of the exception is read")
     result = watch(PROGRAM.format(call=call, bad=bad, good=good))
     finding = result.only(kind="bad-index", step=4, module="Step")
     assert name.partition(",")[0] in finding["op"]

@@ -8,6 +8,7 @@ import subprocess
 import sys
 
 import pytest
+import torch
 from harness import GPUWHY, environment_with
 
 TORCHRUN = [sys.executable, "-m", "torch.distributed.run"]
@@ -133,7 +134,9 @@ def test_a_stall_is_told_while_the_job_runs_and_the_job_goes_on(runner):
         (runner.directory / "go").touch()
         process.communicate(timeout=120)
     lines = [position["location"]["source"] for position in live["evidence"]["positions"]]
-    assert "backward" in lines[0] and "sleep" in lines[1] and "all_reduce" in live["title"]
+    assert "backward" in lines[0] and "sleep" in lines[1]
+    has_flight_recorder = hasattr(torch._C._distributed_c10d, "_dump_fr_trace_json")
+    assert ("all_reduce" if has_flight_recorder else "a collective") in live["title"]
     (after,) = json.loads((runner.directory / "report.json").read_text())["findings"]
     assert (process.returncode, after["kind"], after["severity"]) == (0, "stall", "warning")
 

@@ -26,7 +26,11 @@ ROOT = Path(__file__).parents[2]
 GPUWHY = [sys.executable, "-m", "gpuwhy"]
 FORK_SERVER_SECONDS = 240  # Longer than its own limit on a program, which shows where that hangs.
 # To plant a faulty kernel, and for FSDP2 on a CPU.
-OLD_TORCH_LACKS = ("has no attribute 'get_kernel'", "'Stream' object has no attribute 'record_event'")
+OTHER_TORCH_LACKS = (
+    "has no attribute 'get_kernel'",
+    "'Stream' object has no attribute 'record_event'",
+    "module 'torch.jit' has no attribute",
+)
 BLAMED = "# <-"
 # Python handles a signal that comes just before a sleep only after that sleep.
 AWAIT_A_SIGNAL = "for _ in range(1200): time.sleep(0.05)"
@@ -153,8 +157,8 @@ class Runner:
 
 
 def _checked(result):
-    if lack := next((words for words in OLD_TORCH_LACKS if words in result.stderr), None):
-        pytest.skip(f"the program itself needs a newer torch: {lack}")
+    if lack := next((words for words in OTHER_TORCH_LACKS if words in result.stderr), None):
+        pytest.skip(f"the program itself needs another torch: {lack}")
     assert "A probe failed" not in result.not_checked and "bug in gpuwhy" not in result.not_checked, (
         result.not_checked + result.stderr[-3000:]
     )

@@ -14,8 +14,9 @@ FEATURES = """
         show("subclass", type(model(x.as_subclass(Tagged)) + 1))
         show("vmap", torch.vmap(torch.func.grad(lambda row: model[0](row).square().sum()))(x))
         show("jacobian", torch.autograd.functional.jacobian(model[0], x))
-        show("script", torch.jit.script(model[0])(x))
-        show("trace", torch.jit.trace(model[0], x)(x))
+        if hasattr(torch.jit, "script"):  # torch 2.16 has no TorchScript.
+            show("script", torch.jit.script(model[0])(x))
+            show("trace", torch.jit.trace(model[0], x)(x))
         show("fx", torch.fx.symbolic_trace(model[0])(x))
         show("meta", nn.Linear(4, 2, device="meta")(x.to("meta")).shape)
         show("lazy", nn.LazyLinear(2, device=device)(x))
