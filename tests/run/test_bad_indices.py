@@ -17,6 +17,8 @@ PROGRAM = """
     randn(3).sum().item()
     """
 
+SETS_A_NUMBER = "index_put" if torch.__version__ < "2.16" else "index_fill"
+
 # The call, its bad index, a good one at the edge of the range, and the size.
 INDEXED = {
     "embedding": ("F.embedding(i, table)", 6, 5, 6),
@@ -27,6 +29,7 @@ INDEXED = {
     "index, after a mask": ("table[torch.arange(6, device=device) < 4, i]", 4, 3, 4),
     "index, by a CPU tensor": ("table[i.cpu()]", 6, 5, 6),
     "index_put": ("counts.__setitem__(i, table[0])", 6, -1, 6),
+    f"{SETS_A_NUMBER}, of a number": ("counts.__setitem__(i, 2.0)", 6, -1, 6),
     "index_put, accumulating": ("counts.index_put_((i,), table[:4], accumulate=True)", 6, 5, 6),
     "index_add": ("counts.index_add(0, i, table[:4])", 6, 5, 6),
     "index_copy": ("counts.index_copy_(0, i, table[:4])", 6, 5, 6),
