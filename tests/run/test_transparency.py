@@ -48,6 +48,31 @@ def test_output_warnings_tracebacks_and_random_numbers_are_the_same(runner, flag
     assert program_output(watched.stderr) == plain.stderr
 
 
+def test_a_warning_from_native_code_names_each_of_the_programs_lines_and_obeys_its_filters(runner):
+    source = """
+        import numpy as np, sys, warnings
+        torch.set_warn_always(True)
+        frozen = np.ones(2, np.float32)
+        frozen.flags.writeable = False
+        for _ in range(2):
+            torch.Tensor(frozen)
+            torch.Tensor(frozen)
+            torch.mul(torch.ones(2), 2, out=torch.ones(3))
+        with warnings.catch_warnings(record=True) as seen:
+            for action in ("ignore", "always", "error"):
+                warnings.filterwarnings(action, module="__main__")
+                try:
+                    torch.Tensor(frozen)
+                except UserWarning:
+                    print(action, [(one.filename == __file__, one.lineno) for one in seen])
+        warnings.showwarning = lambda *_: print(sys._getframe(2).f_code.co_name)
+        warnings.warn("as loguru counts frames")
+        """
+    plain, watched = runner.plain(source), runner.run(source)
+    assert plain.stderr.count("UserWarning") == 3 and plain.stdout.count("True") == 1
+    assert (watched.stdout, program_output(watched.stderr)) == (plain.stdout, plain.stderr)
+
+
 @pytest.mark.parametrize("settings", [{}, {"deep_from": 0}, {"command": "record"}, {"command": "profile"}], ids=str)
 def test_no_thread_reads_the_gradients_of_another(runner, settings):
     """torch lets other threads run in the middle of `weight.grad = None`, and one that reads it then crashes."""

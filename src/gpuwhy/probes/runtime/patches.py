@@ -13,17 +13,19 @@ from .guard import hide_frames
 
 Function = Callable[..., Any]
 F = TypeVar("F", bound=Function)
+MARK = " <importlib._bootstrap>"  # A `stacklevel` passes over files with this in the name.
 
 
 def transparent(function: F) -> F:
-    """For code that lies between two frames of the program. A `stacklevel` passes over files with this in the name."""
-
-    def renamed(code: CodeType) -> CodeType:
-        constants = tuple(renamed(item) if isinstance(item, CodeType) else item for item in code.co_consts)
-        return code.replace(co_filename=f"{code.co_filename} <importlib._bootstrap>", co_consts=constants)
-
-    function.__code__ = renamed(function.__code__)
+    """For code that lies between two frames of the program."""
+    function.__code__ = transparent_form(function.__code__)
     return function
+
+
+@functools.cache
+def transparent_form(code: CodeType) -> CodeType:
+    constants = tuple(transparent_form(item) if isinstance(item, CodeType) else item for item in code.co_consts)
+    return code.replace(co_filename=code.co_filename + MARK, co_consts=constants)
 
 
 class Patches:

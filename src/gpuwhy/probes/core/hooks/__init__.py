@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from ...runtime import native_warnings
 from .. import observer
 from ..session import Session
 from . import calls, compiled, data, kernels, saving, threads, training
@@ -11,6 +12,7 @@ def install(session: Session) -> None:
     session.is_on = True
     session.choose_listeners()
     listeners, session.is_on = session.listeners, False
+    native_warnings.install()
     for part in (calls, training, data, threads):
         part.install(session)
     compiled.install(session, has_audit=bool(listeners.before_graph))

@@ -16,6 +16,8 @@ from typing import Any, NamedTuple
 
 import torch
 
+from ...runtime.patches import transparent
+
 C = torch._C
 Function = Callable[..., Any]
 _NAME = "TESTING_ONLY_GenericMode"  # Above autograd, autocast and torch.func.
@@ -111,6 +113,7 @@ def own_key_off() -> Any:
     return _Exclude(_OWN)
 
 
+@transparent
 def call_from_the_top(overload: Any, args: Any, kwargs: dict[str, Any]) -> Any:
     """The only way to give back a Python number where an operator takes a tensor. It has passed its overrides."""
     with _NoFunctions():
