@@ -12,7 +12,7 @@ import torch
 
 from ...runtime import guard
 from ...runtime.import_hook import after_import
-from ...runtime.patches import transparent
+from ...runtime.patches import transparent, transparent_form
 from .. import internals
 from ..check import Graph
 from ..context import Context
@@ -50,7 +50,7 @@ def install(session: Session, has_audit: bool) -> None:
         if copy is None or type(compiled) is not FunctionType:
             return compiled
         graph = Graph(*copy, compiled, compiler.options_of(backend))
-        return session.patches.wrapper(compiled, functools.partial(_run_graph, session, graph))
+        return compiler.kept_wrapped(session.patches.wrapper(compiled, functools.partial(_run_graph, session, graph)))
 
     def meet_dynamo() -> None:
         patch_points.replace_compiled_functions(watched)
@@ -140,4 +140,5 @@ def _never_compile(code: CodeType) -> None:
     internals.never_compile(code)
     for constant in code.co_consts:
         if isinstance(constant, CodeType):
+            internals.never_compile(transparent_form(constant))
             _never_compile(constant)

@@ -41,6 +41,12 @@ def _elements(sizes: list[Any], symbols: dict[Any, int], inputs: list[Any]) -> i
     return math.prod(int(size) for size in found if isinstance(size, int) or size.is_number)
 
 
+def kept_wrapped(wrapper: Function) -> Function:
+    """torch 2.6 would follow this attribute, which came with the original's others, and call past the wrapper."""
+    vars(wrapper).pop("_torchdynamo_orig_callable", None)
+    return wrapper
+
+
 def options_of(backend: Any) -> dict[str, Any]:
     return {name: value for name, value in backend.config.items() if type(value) in (bool, int, str)}
 
