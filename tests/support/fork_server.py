@@ -12,8 +12,7 @@ import os
 import sys
 import traceback
 
-import torch
-import torch._dynamo
+import torch._dynamo  # noqa: F401
 
 from gpuwhy.format.settings import RECORD_VARIABLE
 from gpuwhy.probes import commands, startup
@@ -31,7 +30,6 @@ def run_program(request):
         os.dup2(os.open(name, os.O_WRONLY | os.O_CREAT | os.O_TRUNC), descriptor)
     atexit._clear()
     faulthandler.dump_traceback_later(TIME_LIMIT_SECONDS, exit=True)  # A hang fails its test, and shows where.
-    torch.set_num_threads(1)
     if request["environment"]:
         journal.move_to(os.environ[RECORD_VARIABLE])
         startup.start()
