@@ -91,6 +91,7 @@ class Fault:
     is_listed: bool = True
     compiles: list[str] = field(default_factory=list)
     avoided_by: str | None = None
+    swaps_dtype: bool = False
     blamed_for_slowness: bool = False
     notes: list[str] = field(default_factory=list)
 

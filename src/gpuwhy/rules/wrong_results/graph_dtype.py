@@ -23,7 +23,7 @@ def judge(record: Record) -> Iterator[Finding]:
         finding.cause, finding.phase, finding.rank = "compiler", "forward", journal.rank
         finding.evidence = {"dtype": found, "eager_dtype": wanted}
         for fault in Inventory.of(record, journal).stack.faults():
-            if fault.id == "autograd-cache-dtype":
+            if fault.swaps_dtype:
                 messages.add_known_fault(finding, fault)
                 finding.fixes[:0] = map(Fix, fault.fixes)
         yield finding
