@@ -253,4 +253,4 @@ def test_what_a_kernel_loses_by_design_is_not_accused(runner):
 def test_a_fault_that_strikes_the_reference_accuses_nothing(monkeypatch):
     call, run, factors = Call("exp", {"input": torch.linspace(0, 1, 64)}), reference.run, [1.5, 1.5]
     monkeypatch.setattr(reference, "run", lambda call: [run(call)[0] * (factors.pop() if factors else 1)])
-    assert reference.check(reference.Subject(call, run(call)), "aten.exp", "float32", 1, 1e-4) is None
+    assert reference.check(reference.Subject(call, run(call)), "aten.exp", "float32", 1, 1e-4) == {}

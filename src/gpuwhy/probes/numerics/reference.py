@@ -41,20 +41,21 @@ def attempt() -> Iterator[None]:
             raise
 
 
-def check(subject: Subject, op: str, precision: str, length: int, limit: float) -> dict[str, Any] | None:
-    """The relative `error`, and whether that is `wrong` or comes from a narrower format. None if it cannot be told.
+def check(subject: Subject, op: str, precision: str, length: int, limit: float) -> dict[str, Any]:
+    """The relative `error`, and whether that is `wrong` or comes from a narrower format. Empty if it cannot be told.
 
-    `zeros` says that some or all of the true results are zero throughout, where few faults would show.
+    `zeros` says that some or all of the true results are zero throughout, where few faults would show. With NaN or
+    Inf, which another check judges, there is only `not_finite`.
     """
     call, results, repeat, _ = subject
     expected = run(call.as_reference())
     pairs = [pair for pair in zip(results, expected) if pair[0].shape == pair[1].shape]
     if not pairs or len(pairs) < min(len(results), len(expected)):
-        return None
+        return {}
     results, expected = [pair[0] for pair in pairs], [pair[1] for pair in pairs]
     errors, sizes = distances(results, expected)
     if not all(map(math.isfinite, errors + sizes)):
-        return None  # The check for NaN and Inf judges those.
+        return {"not_finite": True}
     relative = [error / max(size, error, 1e-300) for error, size in zip(errors, sizes)]
     outcome: dict[str, Any] = {"error": max(relative)}
     outcome |= {"zeros": "some" if any(sizes) else "all"} if not all(sizes) else {}
@@ -76,7 +77,7 @@ def check(subject: Subject, op: str, precision: str, length: int, limit: float) 
         return outcome
     # A fault that comes and goes may have struck the reference.
     if not distances(results, run(call.as_reference()))[0][worst] > limit * scales[worst]:
-        return None
+        return {}
     again = distances(results, repeat() if repeat else run(call))[0][worst]
     allowed = limit * scales[worst] / max(sizes[worst], errors[worst])
     return outcome | {"wrong": True, "limit": allowed, "repeats": again < errors[worst] / 4, "result": worst}

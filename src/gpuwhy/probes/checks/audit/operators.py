@@ -104,11 +104,11 @@ class OperatorAudit:
             try:
                 for subject, part in sample.subjects(call):
                     outcome = reference.check(subject, info.name, precision, length, limit)
-                    if outcome is not None:
+                    if "error" in outcome:
                         self._note(entry, outcome.get("zeros"))
-                    elif entry.state == NO_REFERENCE and not all(one.isfinite().all() for one in subject.results):
+                    elif "not_finite" in outcome and entry.state == NO_REFERENCE:
                         entry.state = NOT_FINITE
-                    if outcome is not None and outcome.get("wrong"):
+                    if outcome.get("wrong"):
                         suspect = subject, part, outcome
                         break
             except TooLarge:

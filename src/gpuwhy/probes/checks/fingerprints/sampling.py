@@ -57,7 +57,8 @@ class Sampler:
             subjects = sample.subjects(invocation)
             outcomes = [reference.check(subject, name, precision, length, limit) for subject, _ in subjects]
         self.seconds += perf_counter() - started
-        outcome = max(filter(None, outcomes), key=lambda one: ("wrong" in one, one["error"]), default=None)
+        measured = (one for one in outcomes if "error" in one)
+        outcome = max(measured, key=lambda one: ("wrong" in one, one["error"]), default=None)
         if outcome is not None:
             self.checked += 1
             self._answered.add(name)
