@@ -13,20 +13,20 @@ import tempfile
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
-TORCHVISION = (
-    "resnet18 resnext50_32x4d mobilenet_v3_small efficientnet_b0 densenet121 convnext_tiny vit_b_32 swin_t "
-    "shufflenet_v2_x0_5 regnet_y_400mf squeezenet1_1 inception_v3"
+
+def named(**libraries):
+    return [f"{library}:{name}" for library, names in libraries.items() for name in names.split()]
+
+
+MODELS = named(
+    torchvision="mobilenet_v3_small shufflenet_v2_x0_5 convnext_tiny vit_b_32 squeezenet1_1 resnet18 vgg11_bn alexnet",
+    timm="nf_resnet26 pit_ti_224 deit_tiny_patch16_224 mixer_s32_224 resmlp_12_224 resnet10t",
+    transformers="mixtral t5 bart gpt2 bert llama mistral qwen2 gpt_neox opt gemma phi bloom olmo roberta electra",
 )
-TIMM = (
-    "mixer_s32_224 poolformer_s12 deit_tiny_patch16_224 ghostnet_050 xcit_nano_12_p16_224 nf_resnet26 mobilevit_xxs "
-    "levit_128s"
+SLOW_TO_COMPILE = named(
+    torchvision="resnext50_32x4d regnet_y_400mf efficientnet_b0 swin_t inception_v3 densenet121",
+    timm="levit_128s xcit_nano_12_p16_224 mobilevit_xxs ghostnet_050 poolformer_s12",
 )
-TRANSFORMERS = "gpt2 bert llama mistral qwen2 gpt_neox opt t5 bart mixtral"
-MODELS = [
-    f"{library}:{name}"
-    for library, names in (("torchvision", TORCHVISION), ("timm", TIMM), ("transformers", TRANSFORMERS))
-    for name in names.split()
-]
 PRECISIONS = ["float32", "tf32", "float16", "bfloat16"]
 SIZES = {
     "hidden_size": 256, "num_hidden_layers": 2, "num_attention_heads": 4, "num_key_value_heads": 2, "head_dim": 64,
@@ -51,7 +51,7 @@ def build(model, device):
         config.update({key: 0.0 for key in config.to_dict() if "drop" in key} | {"use_cache": False})
         if getattr(config, "layer_types", None):
             config.layer_types = config.layer_types[:2]
-        heads = {"bert": "MaskedLM", "t5": "Seq2SeqLM", "bart": "Seq2SeqLM"}
+        heads = dict.fromkeys(("bert", "roberta", "electra"), "MaskedLM") | dict.fromkeys(("t5", "bart"), "Seq2SeqLM")
         net = getattr(transformers, f"AutoModelFor{heads.get(name, 'CausalLM')}").from_config(config)
         ids = torch.randint(5, 2000, (batch, 64), device=device)
         mask = (torch.arange(64, device=device) < torch.linspace(40, 64, batch, device=device)[:, None]).long()
@@ -136,7 +136,7 @@ if __name__ == "__main__" and sys.argv[1:2] == ["--train"]:
     train(*sys.argv[2:])
 elif __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("models", nargs="*", default=MODELS)
+    parser.add_argument("models", nargs="*", default=MODELS + SLOW_TO_COMPILE)
     parser.add_argument("--precisions", nargs="+", default=PRECISIONS, help="those joined by commas share a process")
     parser.add_argument("--with", dest="options", nargs="+", default=[], choices=["compile", "channels_last"])
     parser.add_argument("--plant", nargs="+", default=[None], metavar="OPERATOR=SHARE")
