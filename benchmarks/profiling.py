@@ -1,7 +1,7 @@
 """How true `gpuwhy profile` is, and what it costs beside torch.profiler. It needs a GPU and torchvision.
 
 python benchmarks/profiling.py accuracy [--keep FOLDER] [--copies N] ["PROGRAM ARGUMENTS" ...]
-python benchmarks/profiling.py cost
+python benchmarks/profiling.py cost [--copies N]
 
 A program must print "N ms/step", and be fast with --fixed. The default is each way of examples/slow_steps.py.
 All processes import torch at once, and then have the GPU in turn. The speed of a host-bound program differs by several
@@ -34,7 +34,7 @@ gc.collect(), torch.cuda.empty_cache()
 print("done", flush=True)
 sys.stdin.read()
 """
-BLOCKS, BLOCK_STEPS, COPIES = 8, 8, 3
+BLOCKS, BLOCK_STEPS = 8, 8
 PHASE_STEPS = BLOCKS * BLOCK_STEPS
 
 
@@ -124,20 +124,25 @@ def ask(processes, request):
 
 
 def alternate(groups):
-    """Each group's median step, over that of the plain processes."""
-    times = {name: [] for name in groups}
+    """Each process's median step, over the median of the plain ones."""
+    blocks = {process: [] for turn in zip(*groups.values()) for process in turn}
     for _ in range(BLOCKS):
-        for name, processes in groups.items():
-            times[name] += [ask([process], BLOCK_STEPS)[0] for process in processes]
-    return {name: statistics.median(found) / statistics.median(times["plain"]) for name, found in times.items()}
+        for process, times in blocks.items():
+            times += ask([process], BLOCK_STEPS)
+    steps = {name: [statistics.median(blocks[process]) for process in group] for name, group in groups.items()}
+    return {name: [step / statistics.median(steps["plain"]) for step in found] for name, found in steps.items()}
 
 
-def cost(folder):
+def spread(ratios):
+    return f"{statistics.median(ratios):.2f}x ({min(ratios):.2f} to {max(ratios):.2f})"
+
+
+def cost(folder, copies):
     program, window = [__file__, "blocks"], ["--skip", BLOCK_STEPS, "--steps", PHASE_STEPS]
     groups = {
-        "plain": [start(program) for _ in range(COPIES)],
-        "gpuwhy profile": [start(program, folder / f"cost-{copy}", window) for copy in range(COPIES)],
-        "torch.profiler": [start(program)],
+        "plain": [start(program) for _ in range(copies)],
+        "gpuwhy profile": [start(program, folder / f"cost-{copy}", window) for copy in range(copies)],
+        "torch.profiler": [start(program) for _ in range(copies)],
     }
     everyone = [process for processes in groups.values() for process in processes]
     ask(everyone, BLOCK_STEPS)
@@ -148,9 +153,9 @@ def cost(folder):
     after = alternate(groups)
     for process in everyone:
         process.communicate()
-    assert all(report_of(folder / f"cost-{copy}")["profile"]["gpu_busy"] for copy in range(COPIES))
-    for name in list(groups)[1:]:
-        print(f"{name}: {inside[name]:.3f}x inside the window, {after[name]:.3f}x after it")
+    assert all(report_of(folder / f"cost-{copy}")["profile"]["gpu_busy"] for copy in range(copies))
+    for name in groups:
+        print(f"{name}: {spread(inside[name])} inside the window, {spread(after[name])} after it")
 
 
 def main():
@@ -158,15 +163,15 @@ def main():
     parser.add_argument("measure", choices=["accuracy", "cost", "blocks"])
     parser.add_argument("programs", nargs="*", type=str.split)
     parser.add_argument("--keep", type=Path, metavar="FOLDER", help="where the records stay")
-    parser.add_argument("--copies", type=int, default=1, metavar="N", help="runs of each program, for accuracy")
+    parser.add_argument("--copies", type=int, metavar="N", help="processes of each kind: 1 for accuracy, 8 for cost")
     options = parser.parse_intermixed_args()
     with tempfile.TemporaryDirectory() as scratch:
         folder = options.keep or Path(scratch)
         folder.mkdir(parents=True, exist_ok=True)
         if options.measure == "accuracy":
-            accuracy(options.programs or [[EXAMPLE, way] for way in KINDS], folder, options.copies)
+            accuracy(options.programs or [[EXAMPLE, way] for way in KINDS], folder, options.copies or 1)
         elif options.measure == "cost":
-            cost(folder)
+            cost(folder, options.copies or 8)
         else:
             serve_blocks()
 
